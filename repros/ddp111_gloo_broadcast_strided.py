@@ -1,0 +1,57 @@
+# /// script
+# requires-python = "==3.11.*"
+# dependencies = ["torch==2.16.0", "numpy"]
+#
+# [tool.uv]
+# exclude-newer = "2026-12-31T00:00:00Z"
+#
+# [tool.ddp-repros]
+# id = "DDP111"
+# kind = "silent"
+# category = "library-bug"
+# library = "torch"
+# sources = ["https://github.com/pytorch/pytorch/issues/192920"]
+# needs = { device = "cpu" }
+# signature = [{ wrong = "rank == 1 and got == [[0, 1], [2, 13], [14, 15]]" }]
+#
+# [tool.ddp-repros.fixes]
+# contiguous = "Broadcast a contiguous copy and write it back."
+# ///
+"""gloo's broadcast of a strided view overwrites its neighbours
+
+Symptom: no error, but after broadcasting a column of a matrix the receivers have part of the column, and their other
+column has changed.
+
+Cause: gloo is given the view's address and length, and copies that much consecutive memory. The repair of gather (see
+gloo-gather-strided) left broadcast as it was.
+
+Fix: broadcast a contiguous copy and write it back into the view.
+"""
+
+import argparse
+import os
+
+import torch
+import torch.distributed as dist
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--fix", choices=["contiguous"])
+fix = parser.parse_args().fix
+
+rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+dist.init_process_group("gloo")
+
+original = torch.arange(6.0).view(3, 2)
+matrix = original + 10 * rank
+right = torch.stack([original[:, 0], matrix[:, 1]], dim=1)
+
+if fix:
+    column = matrix[:, 0].contiguous()
+    dist.broadcast(column, src=0)
+    matrix[:, 0] = column
+else:
+    dist.broadcast(matrix[:, 0], src=0)
+
+print(f"matrix: got={matrix.tolist()} right={right.tolist()}")
+dist.barrier()
+dist.destroy_process_group()
