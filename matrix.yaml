@@ -1,4 +1,3 @@
-# Versions are quoted: YAML reads a bare 2.10 as the number 2.1.
 # `date` hides every later upload, so a stack resolves the same next year. See docs/matrix.md.
 python: "3.11"
 

@@ -1,0 +1,1 @@
+"""A reproduction test matrix for PyTorch DDP."""

@@ -1,0 +1,3 @@
+from ddp_repros.cli import main
+
+main()

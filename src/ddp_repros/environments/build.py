@@ -1,0 +1,113 @@
+"""Build a stack's environment once, and lend it out."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+
+from ddp_repros.environments import store, uv
+from ddp_repros.environments.environment import Environment, Facts, fingerprint
+from ddp_repros.files import write_atomically
+from ddp_repros.matrix import Stack
+
+
+def location(stack: Stack, reinstall: tuple[str, ...] = ()) -> Path:
+    # A local wheel can be rebuilt under the same name.
+    wheels = [Path(line.partition("@ file://")[2]) for line in stack.resolved if "@ file://" in line]
+    stamps = [wheel.stat().st_mtime_ns for wheel in wheels if wheel.exists()]
+    key = fingerprint(stack.python, stack.requirements, stack.nccl, uv.options(stack), uv.settings(), reinstall, stamps)
+    return store.folder() / f"{stack.name}{'-fixed' * bool(reinstall)}-{key}"
+
+
+def is_built(folder: Path) -> bool:
+    # The interpreter is a link, which breaks when the Python behind it is removed.
+    return (folder / store.MANIFEST).exists() and (folder / "bin" / "python").exists()
+
+
+def has_torch_of(stack: Stack) -> bool:
+    """Whether most of this stack's bytes are on disk already."""
+    wanted = f"torch=={stack.pins.get('torch')}"
+    return any(pin.split("+")[0] == wanted for kept in store.kept() for pin in store.pins(kept))
+
+
+def resolve(stack: Stack) -> list[str]:
+    return list(stack.resolved) or uv.resolve(stack.requirements, stack.python, uv.options(stack))
+
+
+def _install(stack: Stack, folder: Path, building: int, pins: list[str], *flags: str) -> None:
+    uv.call("pip", "install", "--python", folder, "--no-deps", *flags, *pins, lock=building)
+
+
+def _create(stack: Stack, folder: Path, building: int) -> list[str]:
+    pins = resolve(stack)
+    store.make_room(store.GB if has_torch_of(stack) else store.TORCH_BYTES, building)
+    uv.call("venv", "--no-project", "--relocatable", "--python", stack.python, folder, lock=building)
+    _install(stack, folder, building, pins, *uv.options(stack))
+    if nccl := stack.nccl_requirement:
+        # Installed last, so that it owns libnccl.so.2, as it does after an upgrade in place.
+        _install(stack, folder, building, [nccl], "--reinstall", *stack.uv_options)
+    return pins
+
+
+def _repair(stack: Stack, folder: Path, building: int, patterns: tuple[str, ...]) -> list[str]:
+    """Apply a change of packages to a copy. uv replaces a file and never writes into it, so links are safe."""
+    original = location(stack)
+    skipped = shutil.ignore_patterns(store.MANIFEST, "facts-*.json", "caches", ".lock")
+    shutil.copytree(
+        original,
+        folder,
+        symlinks=True,
+        copy_function=os.link,
+        ignore=lambda parent, names: skipped(parent, names) if parent == str(original) else (),
+    )
+    pins = sorted(store.pins(original))
+
+    def matching(lines: list[str]) -> list[str]:
+        return [line for line in lines if any(fnmatch(uv.name_of(line), pattern) for pattern in patterns)]
+
+    if present := matching([*pins, *filter(None, [stack.nccl_requirement])]):
+        uv.call("pip", "uninstall", "--python", folder, *map(uv.name_of, present), lock=building)
+    if required := matching(pins):
+        _install(stack, folder, building, required, *uv.options(stack))
+    return pins
+
+
+def _build(stack: Stack, folder: Path, reinstall: tuple[str, ...]) -> None:
+    with store.lock("build") as building:
+        if is_built(folder):
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            pins = _repair(stack, folder, building, reinstall) if reinstall else _create(stack, folder, building)
+            write_atomically(folder / store.MANIFEST, "\n".join(pins))
+        except (uv.BuildError, OSError):
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+
+@contextmanager
+def borrow(stack: Stack, reinstall: tuple[str, ...] = ()) -> Iterator[Environment]:
+    """The stack's environment, safe from eviction meanwhile. For a repaired copy, borrow the original first."""
+    if stack.interpreter:
+        yield Environment(stack.interpreter, ours=False)
+        return
+    folder = location(stack, reinstall)
+    with store.lock(folder.name, fcntl.LOCK_SH):
+        if not is_built(folder):
+            _build(stack, folder, reinstall)
+        (folder / store.MANIFEST).touch()
+        yield Environment(folder / "bin" / "python", ours=True)
+
+
+def facts(environment: Environment) -> Facts:
+    """Remembered for an environment of ours, under the variables that decide which NCCL is loaded."""
+    if not environment.ours:
+        return environment.probe()
+    key = fingerprint(os.environ.get("LD_LIBRARY_PATH"), os.environ.get("LD_PRELOAD"))
+    memo = environment.python.parents[1] / f"facts-{key}.json"
+    if not memo.exists():
+        write_atomically(memo, environment.probe().model_dump_json())
+    return Facts.model_validate_json(memo.read_text())

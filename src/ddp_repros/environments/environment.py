@@ -1,0 +1,118 @@
+"""An interpreter that is ready for cells, and what it has."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ddp_repros import paths
+from ddp_repros.environments.uv import BuildError
+from ddp_repros.errors import UserError
+from ddp_repros.matrix import PACKAGES, Stack
+from ddp_repros.model import Model
+
+_OUTER_JOB = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|(MASTER|TORCHELASTIC|PET|PMI|OMPI|PYTEST)_.*")
+_OUTER_PYTHON = re.compile(r"PYTHON(PATH|HOME|DONTWRITEBYTECODE|PYCACHEPREFIX|SAFEPATH)|VIRTUAL_ENV")
+
+
+def fingerprint(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
+class Facts(Model):
+    python: str
+    packages: dict[str, str]
+    nccl: str | None = None
+    nccl_built_for: str | None = None
+    cuda: str | None = None
+    architectures: tuple[str, ...] = ()
+    import_error: str | None = None
+
+    @property
+    def versions(self) -> dict[str, str]:
+        found = {"python": self.python} | {name: self.packages.get(name) for name in PACKAGES} | {"nccl": self.nccl}
+        return {name: version for name, version in found.items() if version}
+
+    def meets(self, requirement: str) -> bool:
+        wanted = Requirement(requirement)
+        version = (self.packages | self.versions).get(canonicalize_name(wanted.name))
+        return version is not None and wanted.specifier.contains(version, prereleases=True)
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: Path
+    # False for a user's environment, into which nothing is written.
+    ours: bool
+
+    @property
+    def caches(self) -> Path:
+        """For compiled kernels and, where the environment is not ours, bytecode."""
+        if self.ours:
+            return self.python.parents[1] / "caches"
+        return paths.cache() / "existing" / fingerprint(self.python)
+
+    def variables(self) -> dict[str, str]:
+        variables = {key: value for key, value in os.environ.items() if not _OUTER_JOB.fullmatch(key)}
+        if self.ours:
+            variables = {key: value for key, value in variables.items() if not _OUTER_PYTHON.fullmatch(key)}
+        else:
+            variables.pop("PYTHONDONTWRITEBYTECODE", None)
+            variables["PYTHONPYCACHEPREFIX"] = str(self.caches / "bytecode")
+        return variables | {"PATH": f"{self.python.parent}{os.pathsep}{variables.get('PATH', os.defpath)}"}
+
+    def report(self, script: str) -> str:
+        """Run one of the inspection scripts; its last line is the answer."""
+        try:
+            done = subprocess.run(
+                [self.python, paths.INSTACK / script],
+                env=self.variables(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=600,
+            )
+        except subprocess.TimeoutExpired:
+            raise BuildError(f"{self.python} did not answer in 10 minutes") from None
+        answer = done.stdout.rstrip().rpartition("\n")[2]
+        if done.returncode or not answer.startswith("{"):
+            detail = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+            raise BuildError(f"{self.python} is not a working Python 3.8 or later: {detail}")
+        return answer
+
+    def probe(self) -> Facts:
+        return Facts.model_validate_json(self.report("probe.py"))
+
+
+def existing(python: str) -> Environment:
+    """From a path, a command, or a virtual environment's folder. Links stay: following one leaves the venv."""
+    path = os.path.expanduser(python)
+    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if not found:
+        raise UserError(f"--python {python}: no such Python")
+    return Environment(Path(found).absolute(), ours=False)
+
+
+def existing_stack(python: str) -> Stack:
+    """Named after its versions, never its path, so that its cells can be recorded."""
+    environment = existing(python)
+    try:
+        facts = environment.probe()
+    except BuildError as error:
+        raise UserError(f"--python: {error}") from None
+    if "torch" not in facts.packages:
+        raise UserError(f"--python {python}: torch is not installed there")
+    return Stack(
+        name=f"local-{facts.packages['torch']}-{fingerprint(facts.versions)[:6]}",
+        python=facts.python,
+        pins={name: facts.packages[name] for name in PACKAGES if name in facts.packages},
+        interpreter=environment.python,
+    )

@@ -1,0 +1,124 @@
+"""The `[tool.ddp-repros]` table; docs/header.md is its reference."""
+
+import ast
+import re
+import signal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from ddp_repros.model import Backend, Device, Model
+
+
+def _pattern(text: str) -> str:
+    try:
+        matches_anything = re.search(text, "")
+    except re.error as error:
+        raise ValueError(f"bad regular expression: {error}") from None
+    if matches_anything:
+        raise ValueError("this pattern matches any text")
+    return text
+
+
+def _expression(text: str) -> str:
+    try:
+        ast.parse(text, mode="eval")
+    except SyntaxError as error:
+        raise ValueError(f"bad expression: {error.msg}") from None
+    return text
+
+
+def _signal(name: str) -> str:
+    if name not in signal.Signals.__members__:
+        raise ValueError(f"{name!r} is not a signal name such as SIGSEGV")
+    return name
+
+
+def _requirement(text: str) -> str:
+    if not text.isalnum():
+        from packaging.requirements import Requirement
+
+        Requirement(text)
+    return text
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Requirements = tuple[Annotated[str, AfterValidator(_requirement)], ...]
+
+
+class Table(Model):
+    model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"), populate_by_name=True)
+
+
+class Signature(Table):
+    message: Pattern | None = None
+    frame: Pattern | None = None
+    signal: Annotated[str, AfterValidator(_signal)] | None = None
+    hang: tuple[Pattern, ...] = ()
+    wrong: Annotated[str, AfterValidator(_expression)] | None = None
+    device: Device | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.message or self.signal or self.hang or self.wrong):
+            raise ValueError("needs one of message, signal, hang and wrong")
+        return self
+
+
+class Explanation(Signature):
+    cause: str
+    when: Requirements = ()
+
+
+class Fix(Table):
+    summary: str
+    helps: bool = True
+    launcher_args: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+    reinstall: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_sentence(cls, data: Any) -> Any:
+        return {"summary": data} if isinstance(data, str) else data
+
+
+class Needs(Table):
+    ranks: PositiveInt = 2
+    min_ranks: PositiveInt | None = None
+    max_ranks: PositiveInt | None = None
+    device: Device | None = None
+    gpus: PositiveInt | None = None
+    backend: Backend | None = None
+    packages: Requirements = ()
+    launcher: Literal["torchrun", "torch.distributed.launch"] | None = None
+    launcher_args: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+    health_check: bool = True
+    timeout: PositiveFloat = 120
+    repeats: PositiveInt = 1
+
+    @property
+    def rank_counts(self) -> range:
+        return range(self.min_ranks or self.ranks, (self.max_ranks or self.ranks) + 1)
+
+    @model_validator(mode="after")
+    def _ranks_in_range(self) -> Self:
+        if self.ranks not in self.rank_counts:
+            raise ValueError("ranks must lie between min-ranks and max-ranks")
+        return self
+
+
+class Header(Table):
+    id: Annotated[str, Field(pattern=r"^DDP\d{3}$")]
+    kind: Literal["error", "crash", "hang", "silent"]
+    category: Literal["library-bug", "pitfall"]
+    library: Literal["torch", "transformers", "accelerate", "peft", "trl", "nccl"]
+    sources: tuple[Annotated[str, Field(pattern=r"^https?://\S+$")], ...] = ()
+    needs: Needs = Field(default_factory=Needs)
+    signature: Annotated[tuple[Signature, ...], Field(min_length=1)]
+    fixes: dict[Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")], Fix] = Field(default_factory=dict)
+    explained: tuple[Explanation, ...] = ()
+    decide: str | None = None
+    cpu_label: str | None = None

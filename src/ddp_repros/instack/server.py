@@ -1,0 +1,119 @@
+"""The warm launcher: import once, then fork fresh ranks for each cell.
+
+A server listens on a socket in its working directory. A request either starts a cell, or forks a further server that
+imports one more package, so that a cell sees only the packages that its repro asked for.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import tempfile
+from datetime import timedelta
+from typing import Any
+
+import rank  # type: ignore[import-not-found]
+
+# What nearly every cell of a package would import; much of it lazily, at its first step.
+MODULES = {
+    "torch": ["torch", "torch.distributed", "torch._dynamo", "torch.utils.checkpoint", "numpy.random"],
+    "transformers": [
+        "transformers.trainer",
+        "transformers.models.llama.modeling_llama",
+        "transformers.models.gpt2.modeling_gpt2",
+        "transformers.models.bert.modeling_bert",
+    ],
+    "trl": ["trl.trainer.sft_trainer", "trl.trainer.dpo_trainer"],
+}
+
+
+def preload(package: str) -> None:
+    gc.disable()
+    for module in MODULES.get(package, [package]):
+        # A cell that needs a missing or broken module meets the fault itself, where it is observed.
+        with contextlib.suppress(Exception):
+            importlib.import_module(module)
+    # Otherwise each rank's collector would touch, and so copy, every page.
+    gc.freeze()
+    gc.enable()
+
+
+def serve(name: str, package: str, lifeline: int, starter: socket.socket) -> tuple[socket.socket, dict[str, Any]]:
+    """Returns only in a forked process, with the cell that it is to lead. `starter` is closed once ready."""
+    preload(package)
+    listener = socket.socket(socket.AF_UNIX)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(name)
+    listener.bind(name)
+    listener.listen(128)
+    starter.close()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while lifeline not in select.select([listener, lifeline], [], [])[0]:
+        connection, _ = listener.accept()
+        if os.fork() == 0:
+            listener.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            connection.sendall(b"+")
+            with connection.makefile() as lines:
+                request = json.loads(lines.readline())
+            if "serve" in request:
+                return serve(request["serve"], request["package"], lifeline, connection)
+            return connection, request
+        connection.close()
+    os._exit(0)
+
+
+def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
+    """Do for one cell what torchrun's agent does. Returns only in a rank, with its number."""
+    import torch.distributed
+
+    folder, environments = cell["folder"], cell["environments"]
+    os.chdir(cell["cwd"])
+    lifeline = rank.open_lifeline(f"{folder}/lifeline")
+    gate, opener = os.pipe()
+    forked = rank.fork_ranks(folder, list(environments))
+    if isinstance(forked, str):
+        connection.close()
+        os.close(opener)
+        os.environ.update(environments[forked])
+        tempfile.tempdir = None
+        torch.default_generator.seed()
+        if "numpy.random" in sys.modules:
+            sys.modules["numpy.random"].seed()
+        os.read(gate, 1)
+        os.close(gate)
+        os.close(lifeline)
+        return forked
+    # The store starts a thread, so it comes after the forks; the gate spares the ranks a slow reconnect.
+    address, port = environments["0"]["MASTER_ADDR"], int(environments["0"]["MASTER_PORT"])
+    _store = torch.distributed.TCPStore(address, port, is_master=True, timeout=timedelta(seconds=60))
+    os.close(opener)
+    status = rank.supervise(folder, forked, lifeline)
+    with contextlib.suppress(OSError):
+        connection.sendall(str(status).encode())
+    connection.close()
+    os._exit(0)
+
+
+def main() -> None:
+    del sys.modules["rank"]
+    lifeline = rank.open_lifeline("lifeline")
+    starter = socket.socket(fileno=int(sys.argv[1]))
+    # The server outlives the worker that started it, so it must not be that worker's child.
+    if os.fork():
+        os._exit(0)
+    connection, cell = serve("torch", "torch", lifeline, starter)
+    os.close(lifeline)
+    number = lead(connection, cell)
+    rank.run_script(cell["folder"], number, cell["arguments"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""One stream of output, kept in bounded memory and disk."""
+
+import os
+import re
+from pathlib import Path
+
+KEPT_BYTES = 256 << 10
+MAX_CHECKS = 1000
+MAX_CHECK_BYTES = 16 << 10
+
+
+class Capture:
+    """Reads a FIFO. The log file gets its start and its end; checks are picked from all of it."""
+
+    def __init__(self, fifo: Path, log: Path) -> None:
+        os.mkfifo(fifo)
+        # Open for writing too, so that it never reads as ended between one writer and the next.
+        self.descriptor = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
+        self.checks: dict[str, None] = {}
+        self.overflowed = False
+        self._log = log
+        self._size = 0
+        self._tail = self._line = b""
+        log.write_bytes(b"")
+
+    def read(self) -> bool:
+        try:
+            chunk = os.read(self.descriptor, 1 << 16)
+        except BlockingIOError:
+            return False
+        if self._size < KEPT_BYTES:
+            self._append(chunk[: KEPT_BYTES - self._size])
+        self._size += len(chunk)
+        self._tail = (self._tail + chunk)[-KEPT_BYTES:]
+        lines, _, rest = (self._line + chunk).rpartition(b"\n")
+        self._line = rest.rpartition(b"\r")[2][-MAX_CHECK_BYTES:]
+        self._pick(lines)
+        return True
+
+    def _pick(self, lines: bytes) -> None:
+        if b"got=" not in lines:
+            return
+        for line in re.split(rb"[\r\n]", lines):
+            if b"got=" in line and b" right=" in line:
+                text = line.decode(errors="replace")
+                if text in self.checks or (len(self.checks) < MAX_CHECKS and len(line) < MAX_CHECK_BYTES):
+                    self.checks[text] = None
+                else:
+                    self.overflowed = True
+
+    def _append(self, data: bytes) -> None:
+        with self._log.open("ab") as log:
+            log.write(data)
+
+    @property
+    def end(self) -> str:
+        return self._tail[-(16 << 10) :].decode(errors="replace")
+
+    def close(self) -> None:
+        try:
+            # A pipe holds 1 MiB at most; a writer that is somehow still alive must not keep us here.
+            for _ in range(32):
+                self.read()
+            self._pick(self._line)
+            unwritten = self._size - KEPT_BYTES
+            if unwritten > KEPT_BYTES:
+                self._append(f"\n[{unwritten - KEPT_BYTES} bytes left out]\n".encode())
+            if unwritten > 0:
+                self._append(self._tail[-unwritten:])
+        finally:
+            os.close(self.descriptor)

@@ -1,0 +1,110 @@
+"""Proof that a cell hangs. Each proof is a generator that is advanced once a tick, and returns the ranks' stacks."""
+
+import os
+import re
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from ddp_repros.instack.rank import DUMP_SIGNAL
+from ddp_repros.launch import stacks
+
+TICK = 0.1
+WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*")
+# gloo's event loop wakes every 10 ms, and costs a clock tick now and then.
+IDLE_CPU_SECONDS = 0.035
+
+T = TypeVar("T")
+Ticks = Generator[None, None, T]
+Stacks = dict[int, list[stacks.Thread]]
+
+
+class Watch:
+    def __init__(self, folder: Path, live: Callable[[], dict[int, int]], output: Callable[[], str]) -> None:
+        """`live` gives each running rank's process ID, or nothing until all have started."""
+        self._folder, self._live, self._output = folder, live, output
+
+    def _switches(self) -> dict[int, int] | None:
+        """How often each rank's main thread has been scheduled; None unless all are asleep."""
+        counts = {}
+        for pid in self._live().values():
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_SLEEPING:
+                return None
+            counts[pid] = sum(process.num_ctx_switches())
+        return counts or None
+
+    def _still(self, ticks: int) -> Ticks[dict[int, int] | None]:
+        """The switch counts, if for `ticks` samples no main thread woke and no other thread or child did work."""
+        with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
+            before = self._switches()
+            yield
+            if before is None or self._switches() != before:
+                return None
+            ranks = list(map(psutil.Process, before))
+            family = ranks + [child for rank in ranks for child in rank.children(recursive=True)]
+            cpu = [sum(process.cpu_times()[:2]) for process in family]
+            while ticks:
+                yield
+                spent = [sum(process.cpu_times()[:2]) - start for process, start in zip(family, cpu, strict=True)]
+                if self._switches() != before or max(spent) > IDLE_CPU_SECONDS:
+                    return None
+                # On a loaded machine a thread with work may get no CPU, but it is always runnable.
+                ticks -= not any(map(_has_runnable_thread, family))
+            return before
+        yield
+        return None
+
+    def dump(self) -> Ticks[Stacks]:
+        files = {rank: self._folder / f"{rank}.stack" for rank in self._live()}
+        for rank, pid in self._live().items():
+            with suppress(ProcessLookupError, KeyError):
+                os.truncate(files[rank], 0)
+                os.kill(pid, DUMP_SIGNAL)
+        texts: dict[int, str] = {}
+        for _ in range(20):
+            yield
+            earlier, texts = texts, {rank: file.read_text(errors="replace") for rank, file in files.items()}
+            if texts == earlier and all(texts.values()):
+                break
+        return {rank: stacks.parse(text) for rank, text in texts.items()}
+
+    def gloo(self) -> Ticks[dict[int, str]]:
+        """Every live rank sits in a collective, before and after a stretch in which nothing ran."""
+        examined = None
+        while True:
+            counts = yield from self._still(1)
+            # A signal can restart a timed wait, so ranks that have not moved are not asked twice.
+            if counts is None or counts == examined:
+                continue
+            first = yield from self.dump()
+            if not all(map(stacks.waits_for_peers, first.values())):
+                examined = yield from self._still(0)
+            elif (yield from self._still(5)) and first and first == (yield from self.dump()):
+                return {rank: stacks.show(threads) for rank, threads in first.items()}
+
+    def nccl(self, interval: int = 100) -> Ticks[dict[int, str]]:
+        """A blocked rank spins, so the proof is the watchdog's. It also fires on a slow peer: no rank may move."""
+        older: Stacks = {}
+        newer: Stacks = {}
+        while True:
+            for _ in range(interval):
+                yield
+                report = WATCHDOG.search(self._output())
+                if report and newer and older == newer and not any(map(_is_waiting_locally, newer.values())):
+                    return {rank: f"{stacks.show(threads)}\n{report[0]}" for rank, threads in newer.items()}
+            latest = yield from self.dump()
+            if not WATCHDOG.search(self._output()):
+                older, newer = newer, {rank: threads[:1] for rank, threads in latest.items()}
+
+
+def _has_runnable_thread(process: psutil.Process) -> bool:
+    states = (stat.read_bytes().rpartition(b")")[2][1:2] for stat in Path(f"/proc/{process.pid}/task").glob("*/stat"))
+    return any(state not in b"SZ" for state in states)
+
+
+def _is_waiting_locally(threads: list[stacks.Thread]) -> bool:
+    return not threads or threads[0][0].is_stdlib or "sleep(" in threads[0][0].source

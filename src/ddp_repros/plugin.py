@@ -1,0 +1,78 @@
+"""The pytest plugin: `pytest repros -n 2 --stack torch-2.3`. It stays idle unless a repro is among the arguments."""
+
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ddp_repros import script
+from ddp_repros.errors import UserError, explain
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ddp-repros")
+    group.addoption("--stack", action="append", default=[], help="a stack of matrix.yaml; may be repeated")
+    group.addoption("--group", action="append", default=[], help="a group of matrix.yaml; may be repeated")
+    group.addoption("--python", help="an existing environment, in place of a stack")
+    group.addoption("--device", choices=["cpu", "cuda"], default="cpu")
+    group.addoption("--ranks", type=int)
+    group.addoption("--launcher", choices=["warm", "torchrun"])
+    group.addoption("--record", action="store_true", help="write the cells to results/recorded")
+
+
+def _repro_files(config: pytest.Config) -> list[Path]:
+    found = []
+    for argument in config.args:
+        path = config.invocation_params.dir / argument.partition("::")[0]
+        files = sorted([*path.glob("ddp*.py"), *path.glob("repros/ddp*.py")]) if path.is_dir() else [path]
+        found += [
+            file
+            for file in files
+            if file.suffix == ".py" and file.is_file() and script.TABLE.search(file.read_text(errors="replace"))
+        ]
+    return found
+
+
+def _oversee(config: pytest.Config, files: list[Path], cleanup: ExitStack) -> Any:
+    from ddp_repros import repro, request, runfolder
+    from ddp_repros.schedule.overseer import Overseer
+
+    option, repros = config.option, repro.select(map(str, files))
+    stacks = request.choose_stacks(repros if len(repros) == 1 else (), option.stack, option.group, option.python)
+    wanted = request.make(
+        repros, stacks, device=option.device, ranks=option.ranks, launcher=option.launcher, record=option.record
+    )
+    # pytest has --lf and --stepwise for going on after an interruption.
+    folder = cleanup.enter_context(runfolder.open_run(wanted, fresh=True))
+    option.xmlpath = option.xmlpath or str(folder.path / "junit.xml")
+    scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ddp-", ignore_cleanup_errors=True))
+    return Overseer(folder, Path(scratch))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    handed = getattr(config, "workerinput", {}).get("ddp_repros")
+    overseer = config.pluginmanager.get_plugin("ddp-repros-overseer")
+    if not (handed or overseer or hasattr(config, "workerinput")) and (files := _repro_files(config)):
+        cleanup = ExitStack()
+        config.add_cleanup(cleanup.close)
+        try:
+            overseer = _oversee(config, files, cleanup)
+        except (UserError, OSError) as error:
+            raise pytest.UsageError(explain(error)) from None
+        config.pluginmanager.register(overseer)
+    if not (handed or overseer):
+        return
+    from ddp_repros.lifetime import die_with
+    from ddp_repros.runfolder import RunFolder
+    from ddp_repros.schedule.items import Cells
+
+    if overseer:
+        cells = Cells(overseer.folder, overseer.scratch, list(overseer.jobs))
+    else:
+        die_with(os.getppid())
+        cells = Cells(RunFolder(Path(handed["folder"])), Path(handed["scratch"]), handed["jobs"])
+    config.pluginmanager.register(cells)

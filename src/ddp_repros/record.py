@@ -1,0 +1,38 @@
+"""The recorded results: one file for each repro."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from ddp_repros import paths
+from ddp_repros.cell import Cell, read_cells, write_cells
+from ddp_repros.errors import UserError
+from ddp_repros.repro import Repro
+
+
+def stored(repro_id: str) -> list[Cell]:
+    path = paths.recorded() / f"{repro_id}.json"
+    return read_cells(path) if path.exists() else []
+
+
+def current(repro: Repro) -> list[Cell]:
+    """The cells that were made by the repro as it is today."""
+    return [cell for cell in stored(repro.id) if not cell.is_stale(repro)] if repro.header else []
+
+
+def everything() -> list[Cell]:
+    return [cell for path in sorted(paths.recorded().glob("DDP*.json")) for cell in read_cells(path)]
+
+
+def require_writable() -> None:
+    if paths.root() == paths.PACKAGED:
+        raise UserError("the installed record is never changed: record from a checkout, or merge this run into one")
+
+
+def save(cells: Iterable[Cell]) -> None:
+    """Each cell replaces the one with its key."""
+    from filelock import FileLock
+
+    with FileLock(paths.recorded() / ".lock"):
+        for repro_id, new in groupby(sorted(cells, key=lambda cell: cell.key), key=lambda cell: cell.repro):
+            by_key = {cell.key: cell for cell in (*stored(repro_id), *new)}
+            write_cells(paths.recorded() / f"{repro_id}.json", (by_key[key] for key in sorted(by_key)))

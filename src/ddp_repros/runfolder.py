@@ -1,0 +1,87 @@
+"""A run's folder under results/runs: its request, its logs and its cells."""
+
+import datetime
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ddp_repros import paths
+from ddp_repros.cell import Cell, read_cells, write_cells
+from ddp_repros.errors import UserError
+from ddp_repros.files import write_atomically
+from ddp_repros.jobs import Job, Request, plan
+from ddp_repros.repro import load
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def request_file(self) -> Path:
+        return self.path / "request.json"
+
+    @property
+    def cells_file(self) -> Path:
+        return self.path / "cells.json"
+
+    @property
+    def marker(self) -> Path:
+        """Exists until the run has finished, and is locked while it is going."""
+        return self.path / "unfinished"
+
+    @cached_property
+    def request(self) -> Request:
+        return Request.model_validate_json(self.request_file.read_text())
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        return {job.name: job for script in self.request.scripts for job in plan(load(Path(script)), self.request)}
+
+    def logs(self, job: Job) -> Path:
+        name = re.sub(r"[^\w.-]+", "_", job.repro.id).lstrip("._")[-200:]
+        return self.path / job.stack.name / "--".join([name, *filter(None, [job.fix_name])])
+
+    def keep(self, job: Job, cell: Cell) -> None:
+        write_cells(self.logs(job) / "cell.json", [cell])
+
+    def finished(self, job: Job) -> Cell | None:
+        """The job's cell from before an interruption. An unexplained error may be the interruption itself."""
+        with suppress(FileNotFoundError, UserError):
+            (cell,) = read_cells(self.logs(job) / "cell.json")
+            if not (cell.is_stale(job.repro) or cell.is_unexplained):
+                return cell
+        return None
+
+
+def _resumable(request: Request) -> list[Path]:
+    # An existing environment, or the data behind a user's script, may have changed since.
+    if any(stack.interpreter for stack in request.stacks) or not all(load(Path(s)).header for s in request.scripts):
+        return []
+    text = request.model_dump_json()
+    folders = (RunFolder(marker.parent) for marker in sorted(paths.runs().glob("*/unfinished"), reverse=True))
+    return [each.path for each in folders if each.request_file.exists() and each.request_file.read_text() == text]
+
+
+@contextmanager
+def open_run(request: Request, *, fresh: bool = False, at: Path | None = None) -> Iterator[RunFolder]:
+    """The newest interrupted run of the same request, or else a new one."""
+    stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%d-%H%M%S")
+    new = paths.runs() / f"{stamp}-{os.urandom(3).hex()}"
+    for path in [at] if at else [*([] if fresh else _resumable(request)), new]:
+        folder = RunFolder(path.absolute())
+        path.mkdir(parents=True, exist_ok=True)
+        with open(folder.marker, "a") as marker:
+            try:
+                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            write_atomically(folder.request_file, request.model_dump_json())
+            yield folder
+            return
+    raise UserError(f"{at}: another run is using this folder")

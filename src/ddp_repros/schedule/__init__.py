@@ -1,0 +1,1 @@
+"""Cells as pytest items, and the process that oversees them."""

@@ -1,0 +1,142 @@
+"""The one process that sees a whole run: it announces it, builds ahead, keeps each cell, and sets the exit status."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ddp_repros import compare, record
+from ddp_repros.cell import Cell, write_cells
+from ddp_repros.environments import build, store, uv
+from ddp_repros.errors import UserError, explain
+from ddp_repros.execute import Executor
+from ddp_repros.jobs import Job
+from ddp_repros.matrix import Stack
+from ddp_repros.runfolder import RunFolder
+from ddp_repros.views import progress, summary
+
+
+def _gigabytes(stacks: Iterable[Stack]) -> int:
+    """An estimate: stacks with one torch share nearly all their files."""
+    absent = [stack for stack in stacks if not (stack.interpreter or build.is_built(build.location(stack)))]
+    torches = {stack.pins.get("torch") for stack in absent if not build.has_torch_of(stack)}
+    return round(len(torches) * 5 + len(absent) * 0.4)
+
+
+class Overseer:
+    def __init__(self, folder: RunFolder, scratch: Path, say: Callable[[str], None] | None = None) -> None:
+        """Without `say`, pytest's own terminal shows the run."""
+        self.folder, self.scratch, self._say = folder, scratch, say
+        repros = {job.repro.id: job.repro for job in folder.jobs.values()}
+        # Read once, so that --record does not make a cell its own expectation.
+        self._recorded = {repro_id: record.current(repro) for repro_id, repro in repros.items()}
+        self._known = [cell for cells in self._recorded.values() for cell in cells] * folder.request.only_missing
+        known = {cell.key for cell in self._known}
+        self.jobs = {name: job for name, job in folder.jobs.items() if job.key not in known}
+        self.results: list[tuple[Cell, Cell | None]] = []
+        self.objections: list[str] = []
+        self.problem: UserError | OSError | None = None
+        self.interrupted = False
+        self._selected: list[Job] = []
+        self._ahead: list[Stack] = []
+        self._workers: list[int] = []
+        self._crashes: list[str] = []
+
+    def _begin(self, config: pytest.Config, node_ids: Iterable[str]) -> None:
+        if self._selected:
+            return
+        self._selected = [self.jobs[name] for each in node_ids if (name := each.partition("::")[2]) in self.jobs]
+        self._ahead = list({job.stack.name: job.stack for job in self._selected if not job.obstacle}.values())
+        done = sum(self.folder.finished(job) is not None for job in self._selected)
+        say = self._say or config.pluginmanager.getplugin("terminalreporter").write_line
+        for line in progress.opening(
+            self.folder.request, self._ahead, len(self._selected), _gigabytes(self._ahead), done
+        ):
+            say(line)
+
+    def _build_ahead(self, current: Stack) -> None:
+        def prepare(stack: Stack) -> None:
+            # A worker meets the same fault, and reports it.
+            with suppress(uv.BuildError, OSError), closing(Executor(self.folder.path, self.scratch)) as executor:
+                executor.prepare(stack)
+
+        if current not in self._ahead:
+            return
+        del self._ahead[: self._ahead.index(current) + 1]
+        # Two torches have to fit at once.
+        if self._ahead and store.budget(0) > 2 * store.TORCH_BYTES:
+            threading.Thread(target=prepare, args=self._ahead[:1], daemon=True).start()
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            session.config.add_cleanup(lambda: signal.signal(signal.SIGTERM, previous) and None)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        handed = {"folder": str(self.folder.path), "scratch": str(self.scratch), "jobs": list(self.jobs)}
+        node.workerinput["ddp_repros"] = handed
+        self._workers.append(node.gateway._rinfo().pid)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: list[str]) -> None:
+        self._begin(node.config, ids)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if not session.config.option.collectonly:
+            self._begin(session.config, (item.nodeid for item in session.items))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        job = self.jobs.get(report.nodeid.partition("::")[2])
+        if not job or report.when in ("setup", "teardown"):
+            return
+        if not hasattr(report, "ddp_cell"):
+            self._crashes.append(f"{job.name}: the harness crashed: {report.longreprtext.strip().splitlines()[-1]}")
+            return
+        cell = Cell.model_validate_json(report.ddp_cell)
+        self.results.append((cell, compare.counterpart(cell, self._recorded[cell.repro])))
+        if self._say:
+            self._say(progress.line(len(self.results), len(self._selected), *self.results[-1]))
+        try:
+            self.folder.keep(job, cell)
+            if self.folder.request.record and cell.is_recordable:
+                record.save([cell])
+        except (UserError, OSError) as error:
+            self.problem = error
+            pytest.exit(explain(error), 2)
+        self._build_ahead(job.stack)
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self.interrupted = True
+        # xdist would let each worker finish its cell first.
+        for pid in self._workers:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self.results.sort(key=lambda pair: (pair[0].repro, self._place(pair[0])))
+        try:
+            write_cells(self.folder.cells_file, (cell for cell, _ in self.results))
+        except OSError as error:
+            self.problem = self.problem or error
+        if self.interrupted:
+            return
+        self.folder.marker.unlink()
+        self.objections = compare.objections(self.results, self._known) + self._crashes
+        if (missing := len(self._selected) - len(self.results)) and not self._crashes:
+            self.objections.append(f"{missing} cells did not run")
+        if self.objections and session.exitstatus == pytest.ExitCode.OK and not session.config.option.collectonly:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _place(self, cell: Cell) -> tuple[int, str]:
+        return [stack.name for stack in self.folder.request.stacks].index(cell.stack), cell.fix or ""
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.results:
+            terminalreporter.write(summary.of_run(self.folder, self.results, self.objections))
