@@ -29,9 +29,24 @@ Record = Annotated[bool, Option("--record", help="Write the cells to results/rec
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for each cell.")]
 
 
-@app.callback()
-def _root() -> None:
-    pass
+Id = Annotated[str, Argument(metavar="ID")]
+Slurm = Annotated[str | None, Option(help="With --slurm.")]
+
+
+@app.command("list")
+def list_(json: Json = False) -> None:
+    """List the repros."""
+    from ddp_repros.commands import listing
+
+    listing.main(json)
+
+
+@app.command()
+def show(name: Id) -> None:
+    """Describe a repro, with its recorded results."""
+    from ddp_repros.commands import show
+
+    show.main(name)
 
 
 @app.command()
@@ -51,28 +66,159 @@ def run(
     fresh: Annotated[bool, Option("--fresh", help="Do not resume an interrupted run.")] = False,
     confirm: Annotated[bool, Option(help="Run a surprise from the warm launcher again under torchrun.")] = True,
     json: Json = False,
+    shard: Annotated[str | None, Option(metavar="K/N", help="Only the Kth of N shares of the stacks.")] = None,
+    slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm array task for each stack.")] = False,
+    partition: Slurm = None,
+    account: Slurm = None,
+    gpus: Annotated[int | None, Option(min=1, help="With --slurm: GPUs for each task (default 2).")] = None,
+    time: Annotated[int | None, Option(min=1, metavar="MINUTES", help="With --slurm: each task's limit.")] = None,
     default_group: Annotated[list[str] | None, Option(hidden=True)] = None,
     default_repro: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:
     """Run repros, or a script of your own, with every fix. What follows -- goes to the script."""
-    from ddp_repros.commands.run import conclude, prepare
-    from ddp_repros.schedule import run as schedule
+    from ddp_repros.commands import run as command
 
-    request = prepare(
-        names or default_repro or (),
-        stack or (),
-        (group if stack or group or python else default_group) or (),
+    choice = command.Choice(
+        names or default_repro or [],
+        stack or [],
+        (group if stack or group or python else default_group) or [],
         python,
-        device=device,
-        ranks=ranks,
-        launcher=launcher,
-        timeout=timeout,
-        record=record,
-        confirm=confirm,
-        only_missing=missing,
-        arguments=context.obj,
+        shard,
     )
-    raise Exit(conclude(schedule.run(request, workers=workers, fresh=fresh), json))
+    options = {"device": device, "ranks": ranks, "launcher": launcher, "timeout": timeout, "arguments": context.obj}
+    options |= {"record": record, "confirm": confirm, "only_missing": missing}
+    cluster = {"partition": partition, "account": account, "gpus": gpus, "minutes": time}
+    raise Exit(command.main(choice, options, slurm=slurm, cluster=cluster, workers=workers, fresh=fresh, json=json))
+
+
+@app.command()
+def check(
+    requirements: Annotated[list[str] | None, Argument(metavar="REQUIREMENT...", help="torch==X, or a wheel.")] = None,
+    python: Python = None,
+    index: Annotated[str | None, Option(metavar="URL", help="A further index, such as a nightly one.")] = None,
+    against: Annotated[str | None, Option(metavar="NAME", help="The stack to compare with.")] = None,
+    repro: Annotated[list[str] | None, Option(metavar="ID", help="Only this repro; may be repeated.")] = None,
+    device: Device = "cpu",
+    ranks: Ranks = None,
+    workers: Workers = None,
+    json: Json = False,
+) -> None:
+    """Compare a release with the newest recorded stack below it, in Markdown."""
+    from ddp_repros.commands import check
+
+    subject = check.Subject(requirements or [], python, index, against)
+    raise Exit(check.main(subject, repro or [], device=device, ranks=ranks, workers=workers, json=json))
+
+
+@app.command()
+def bisect(
+    context: typer.Context,
+    name: Annotated[str, Argument(metavar="ID|FILE")],
+    package: Annotated[str, Option(metavar="NAME")],
+    start: Annotated[str | None, Option("--from", metavar="VERSION")] = None,
+    end: Annotated[str | None, Option("--to", metavar="VERSION")] = None,
+    stack: Annotated[str | None, Option(metavar="NAME", help="The stack that gives the other packages.")] = None,
+    device: Device = "cpu",
+    ranks: Ranks = None,
+    timeout: Timeout = None,
+    record: Record = False,
+    json: Json = False,
+) -> None:
+    """Find the two adjacent releases between which an outcome changes. What follows -- goes to the script."""
+    from ddp_repros.commands import bisect
+
+    options = {"device": device, "ranks": ranks, "timeout": timeout, "record": record, "arguments": context.obj}
+    raise Exit(bisect.main(name, package, start, end, stack, options, json))
+
+
+@app.command()
+def report(
+    html: Annotated[Path | None, Option(metavar="DIR", help="Write a static site.")] = None,
+    stack: Stacks = None,
+    group: Groups = None,
+    json: Json = False,
+) -> None:
+    """Show the recorded matrix."""
+    from ddp_repros.commands import report
+
+    report.main(html, stack or [], group or [], json)
+
+
+@app.command()
+def cite(
+    name: Id,
+    short: Annotated[bool, Option("--short", help="One line, for a comment.")] = False,
+    python: Annotated[str | None, Option(metavar="PATH", help="Add this environment's collect_env.")] = None,
+) -> None:
+    """Print Markdown for a bug report."""
+    from ddp_repros.commands import cite
+
+    raise Exit(cite.main(name, short, python))
+
+
+@app.command()
+def diagnose(log: Annotated[str, Argument(metavar="LOG|-")], json: Json = False) -> None:
+    """Name the repros that match a dead job's log."""
+    from ddp_repros.commands import diagnose
+
+    raise Exit(diagnose.main(log, json))
+
+
+@app.command()
+def doctor(python: Python = None, json: Json = False) -> None:
+    """Inspect an environment without changing it."""
+    from ddp_repros.commands import doctor
+
+    raise Exit(doctor.main(python, json))
+
+
+@app.command()
+def merge(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders, or their cells.json.")],
+) -> None:
+    """Merge runs from other machines into the record."""
+    from ddp_repros.commands import merge
+
+    raise Exit(merge.main(runs))
+
+
+@app.command()
+def parity(
+    names: Names = None,
+    stack: Stacks = None,
+    group: Groups = None,
+    python: Python = None,
+    device: Device = "cpu",
+    workers: Workers = None,
+) -> None:
+    """Run every cell under both launchers, and compare."""
+    from ddp_repros.commands import parity, run
+
+    raise Exit(parity.main(run.Choice(names or [], stack or [], group or [], python), device, workers))
+
+
+@app.command()
+def new(slug: str) -> None:
+    """Start a repro with the next free ID."""
+    from ddp_repros.commands import new
+
+    new.main(slug)
+
+
+@app.command()
+def build(stack: Stacks = None, group: Groups = None) -> None:
+    """Build stacks ahead of a run, as for compute nodes with no network."""
+    from ddp_repros.commands import cache
+
+    raise Exit(cache.build(stack or [], group or []))
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Remove all that is not in use.")] = False) -> None:
+    """Show the environments that are kept, and the disk budget."""
+    from ddp_repros.commands import cache
+
+    cache.main(clear)
 
 
 def main() -> None:
