@@ -33,6 +33,13 @@ def differs(cell: Cell, other: Cell) -> bool:
     return cell.outcome != other.outcome
 
 
+def overrule(warm: Cell, torchrun: Cell) -> Cell:
+    """torchrun's cell, with a note if the warm launcher's was different."""
+    return torchrun.but(
+        disagreement=f"{warm.outcome} ({warm.headline})" if differs(torchrun, warm) else warm.disagreement
+    )
+
+
 def objection(cell: Cell, expected: Cell | None) -> str | None:
     """Why this cell, taken alone, fails a run."""
     if cell.disagreement:

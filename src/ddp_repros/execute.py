@@ -88,8 +88,9 @@ def _cell(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any) -
         cause=verdict.cause,
         label=header.cpu_label if header and shown else None,
         as_of=job.stack.date,
-        **{"seconds": 0, "launcher": job.launcher} | more,
-    )
+        seconds=0.0,
+        launcher=job.launcher,
+    ).but(**more)
 
 
 @dataclass(frozen=True)
@@ -192,7 +193,7 @@ class Executor:
         if cell.outcome != "error" and not (expected and compare.differs(cell, expected)):
             return cell
         second = self._attempt(job, replace(launch, launcher="torchrun", logs=launch.logs / "torchrun"), facts)
-        return second.but(disagreement=f"{cell.outcome} ({cell.headline})") if compare.differs(second, cell) else second
+        return compare.overrule(cell, second)
 
     def run(self, job: Job, logs: Path) -> Cell:
         if job.obstacle:

@@ -21,6 +21,11 @@ PACKAGES = ("torch", "transformers", "accelerate", "peft", "trl")
 MAX_STACKS = 1000
 
 
+def companions(torch: Version) -> tuple[str, str]:
+    """torch needs both at run time without requiring them, and before 2.3 it was built for NumPy 1."""
+    return "numpy<2" if torch.release < (2, 3) else "numpy", "setuptools"
+
+
 class Stack(Model):
     """What uv builds or, with `interpreter`, an existing environment."""
 
@@ -38,9 +43,7 @@ class Stack(Model):
     def requirements(self) -> tuple[str, ...]:
         if self.resolved:
             return self.resolved
-        # torch needs both at run time without requiring them, and before 2.3 it was built for NumPy 1.
-        numpy = "numpy<2" if Version(self.pins["torch"]).release < (2, 3) else "numpy"
-        return (*(f"{name}=={version}" for name, version in self.pins.items()), numpy, "setuptools")
+        return (*(f"{name}=={version}" for name, version in self.pins.items()), *companions(self.order[0]))
 
     @property
     def nccl_requirement(self) -> str | None:

@@ -54,7 +54,7 @@ def _oversee(config: pytest.Config, files: list[Path], cleanup: ExitStack) -> An
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    handed = getattr(config, "workerinput", {}).get("ddp_repros")
+    handed: Any = getattr(config, "workerinput", {}).get("ddp_repros")
     overseer = config.pluginmanager.get_plugin("ddp-repros-overseer")
     if not (handed or overseer or hasattr(config, "workerinput")) and (files := _repro_files(config)):
         cleanup = ExitStack()

@@ -55,7 +55,7 @@ def serve(name: str, package: str, lifeline: int, starter: socket.socket) -> tup
     listener.listen(128)
     starter.close()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while lifeline not in select.select([listener, lifeline], [], [])[0]:
+    while lifeline not in select.select([listener.fileno(), lifeline], [], [])[0]:
         connection, _ = listener.accept()
         if os.fork() == 0:
             listener.close()

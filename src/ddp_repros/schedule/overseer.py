@@ -72,11 +72,9 @@ class Overseer:
         if self._ahead and store.budget(0) > 2 * store.TORCH_BYTES:
             threading.Thread(target=prepare, args=self._ahead[:1], daemon=True).start()
 
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._session = session
+    def pytest_sessionstart(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            session.config.add_cleanup(lambda: signal.signal(signal.SIGTERM, previous) and None)
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:

@@ -4,13 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ddp_repros.cell import Cell
-from ddp_repros.repro import Repro
 from ddp_repros.runfolder import RunFolder
 from ddp_repros.views import progress, table
-
-
-def heading(repro: Repro) -> str:
-    return f"{repro.id} {repro.slug} ({repro.header.category.replace('-', ' ')})" if repro.header else repro.id
 
 
 def _not_shown(cells: Sequence[Cell]) -> list[str]:
@@ -33,7 +28,7 @@ def of_run(folder: RunFolder, results: Sequence[tuple[Cell, Cell | None]], objec
     present = {cell.repro for cell in cells}
     repros = {job.repro.id: job.repro for job in folder.jobs.values() if job.repro.id in present}
     stacks = [stack.name for stack in folder.request.stacks if any(cell.stack == stack.name for cell in cells)]
-    lines = ["", table.render(cells, {repro_id: heading(repro) for repro_id, repro in repros.items()}, stacks)]
+    lines = ["", table.render(cells, {repro_id: table.heading(repro) for repro_id, repro in repros.items()}, stacks)]
     if not_shown := _not_shown([cell for cell in cells if repros[cell.repro].header]):
         lines += ["Not shown here:", *not_shown, ""]
     lines += [

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ddp_repros.cell import Cell
+from ddp_repros.repro import Repro
 
 
 def outcome(cell: Cell) -> str:
@@ -13,7 +14,7 @@ def outcome(cell: Cell) -> str:
     return f"{shown} ({cell.label})" if cell.label else shown
 
 
-def _entry(cells: Sequence[Cell]) -> str:
+def entry(cells: Sequence[Cell]) -> list[str]:
     """One repro on one stack: its own outcome and, beside a failure, what each fix did."""
     plain = next((cell for cell in cells if not cell.fix), None)
     lines = [outcome(plain) if plain else "-"]
@@ -22,7 +23,7 @@ def _entry(cells: Sequence[Cell]) -> str:
         if cell.fix and (failing or (plain and plain.outcome == "pass" and cell.outcome in ("fail", "error"))):
             verb = {"pass": "fixed by", "fail": "still fails with" if failing else "fails with"}.get(cell.outcome)
             lines.append(f"{verb or f'{cell.outcome} with'} {cell.fix}")
-    return "\n".join(lines)
+    return lines
 
 
 def render(cells: Iterable[Cell], rows: Mapping[str, str], stacks: Sequence[str]) -> str:
@@ -44,6 +45,10 @@ def render(cells: Iterable[Cell], rows: Mapping[str, str], stacks: Sequence[str]
         for heading in ("repro", *names):
             table.add_column(Text(heading), overflow="fold")
         for repro_id, heading in rows.items():
-            table.add_row(Text(heading), *(Text(_entry(grid[repro_id, name])) for name in names))
+            table.add_row(Text(heading), *(Text("\n".join(entry(grid[repro_id, name]))) for name in names))
         console.print(table, "")
     return "".join(line.rstrip() + "\n" for line in console.export_text().splitlines())
+
+
+def heading(repro: Repro) -> str:
+    return f"{repro.id} {repro.slug} ({repro.header.category.replace('-', ' ')})" if repro.header else repro.id

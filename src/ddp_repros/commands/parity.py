@@ -1,0 +1,16 @@
+"""`parity`."""
+
+from ddp_repros import parity, request
+from ddp_repros.commands.run import Choice
+
+
+def main(choice: Choice, device: str, workers: int | None) -> int:
+    wanted = request.make(*choice.resolve(), device=device)
+    warm, torchrun = (parity.run_side(wanted, launcher, workers) for launcher in ("warm", "torchrun"))
+    found = parity.disagreements(warm, torchrun)
+    judged = sum(cell.outcome in ("pass", "fail") and cell.launcher == "warm" for cell in warm.cells.values())
+    for disagreement in found:
+        print(f"THE LAUNCHERS DISAGREE on {disagreement}")
+    print(f"{len(found)} disagreements in {len(warm.cells)} cells, of which {judged} passed or failed when forked.")
+    print(f"warm {warm.seconds:.0f} s, torchrun {torchrun.seconds:.0f} s")
+    return 1 if found or not judged else 0

@@ -1,0 +1,42 @@
+"""`report`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from ddp_repros import matrix, record, repro
+from ddp_repros.cell import Cell, as_json
+from ddp_repros.views import progress, table
+
+
+def main(html: Path | None, names: Sequence[str], groups: Sequence[str], json: bool) -> None:
+    repros, known = repro.catalogue(), matrix.load()
+    stacks = known.select(names, groups if names or groups else ["all"])
+    if html:
+        from ddp_repros.views.site import write_site
+
+        write_site(html, repros, stacks)
+        progress.say(f"Wrote {html / 'index.html'}")
+        if not json:
+            return
+    chosen = {stack.name for stack in stacks}
+    cells = [cell for each in repros for cell in record.current(each) if cell.stack in chosen or not (names or groups)]
+    if stale := [each.id for each in repros if any(cell.is_stale(each) for cell in record.stored(each.id))]:
+        progress.say(f"Stale cells are left out, of: {' '.join(stale)}")
+    if json:
+        print(as_json(cells))
+        return
+    places: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        usual = cell.device == "cpu" and cell.ranks == next(r for r in repros if r.id == cell.repro).needs.ranks
+        places[cell.device, cell.hardware + ("" if usual else f", {cell.ranks} x {cell.backend}")].append(cell)
+    for (device, hardware), own in sorted(places.items()):
+        present = {cell.stack for cell in own}
+        # What `bisect` recorded shows in `show` and in the site's timelines.
+        columns = [
+            name for name in (*known.stacks, *sorted(n for n in present if n.startswith("local-"))) if name in present
+        ]
+        rows = {each.id: table.heading(each) for each in repros if any(cell.repro == each.id for cell in own)}
+        print(f"{device} ({hardware})\n\n{table.render(own, rows, columns)}")
+    for device in sorted({"cpu", "cuda"} - {device for device, _ in places}):
+        print(f"Nothing is recorded on {device}.")

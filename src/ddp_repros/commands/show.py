@@ -1,0 +1,43 @@
+"""`show`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ddp_repros import record
+from ddp_repros.cell import Cell
+from ddp_repros.errors import UserError
+from ddp_repros.repro import Repro, find
+from ddp_repros.views.table import entry
+
+
+def _recorded(repro: Repro) -> Iterator[str]:
+    groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    for cell in record.stored(repro.id):
+        groups[f"{cell.device} ({cell.hardware}, {cell.ranks} x {cell.backend})", cell.stack].append(cell)
+
+    def order(item: tuple[tuple[str, str], list[Cell]]) -> tuple[str, list[int]]:
+        return item[0][0], [int(part) for part in item[1][0].versions.get("torch", "").split(".")[:3] if part.isdigit()]
+
+    width, heading = max((len(stack) for _, stack in groups), default=0), None
+    for (place, stack), cells in sorted(groups.items(), key=order):
+        if place != heading:
+            yield f"\nRecorded on {place}:"
+            heading = place
+        why = f": {cells[0].headline}" if cells[0].outcome in ("error", "skip") else ""
+        stale = " [stale: the repro has changed since]" * any(cell.is_stale(repro) for cell in cells)
+        yield f"  {stack:{width}}  {'; '.join(entry(cells))}{why}{stale}"
+    for device in ("cpu", "cuda"):
+        if repro.needs.device in (None, device) and not any(place.startswith(device) for place, _ in groups):
+            yield f"\nNot run on {device}."
+
+
+def main(name: str) -> None:
+    repro = find(name)
+    if not (header := repro.header):
+        raise UserError(f"{repro.path}: no [tool.ddp-repros] header")
+    lines = [f"{repro.id} {repro.slug}: {repro.title}"]
+    lines += [f"{header.kind}, {header.category.replace('-', ' ')}, in {header.library}", str(repro.path), ""]
+    lines += [f"{heading}: {text}\n" for heading, text in repro.sections.items()]
+    lines += [f"  {name}: {fix.summary}{'' if fix.helps else ' (no help)'}" for name, fix in repro.fixes.items()]
+    lines += [f"Source: {source}" for source in header.sources]
+    print("\n".join([*lines, *_recorded(repro)]))

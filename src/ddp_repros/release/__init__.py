@@ -1,0 +1,1 @@
+"""What changes between releases: `check` and `bisect`."""

@@ -1,0 +1,81 @@
+"""Run a stack, and compare it with another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ddp_repros import compare, record, request
+from ddp_repros.cell import Cell
+from ddp_repros.environments.derive import Derived
+from ddp_repros.jobs import Request, plan
+from ddp_repros.matrix import Stack
+from ddp_repros.release import changes
+from ddp_repros.repro import Repro
+from ddp_repros.schedule import run as schedule
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: Stack
+    subject: Derived
+    repros: dict[str, Repro]
+    pairs: list[tuple[Cell, Cell]]
+    cells: list[Cell]
+    base_ran_here: bool
+
+    @property
+    def changes(self) -> list[changes.Change]:
+        return changes.between(self.pairs)
+
+    @property
+    def compared(self) -> int:
+        return sum({before.outcome, after.outcome} <= {"pass", "fail"} for before, after in self.pairs)
+
+    @property
+    def alive(self) -> list[Cell]:
+        """The library bugs that fail in the stack that was checked."""
+        bugs = {each.id for each in self.repros.values() if each.header and each.header.category == "library-bug"}
+        return [cell for cell in self.cells if cell.repro in bugs and cell.outcome == "fail" and not cell.fix]
+
+    @property
+    def disagreements(self) -> list[Cell]:
+        return [cell for pair in self.pairs for cell in pair if cell.disagreement]
+
+    @property
+    def is_bad(self) -> bool:
+        return not self.compared or bool(self.disagreements) or any(change.is_bad for change in self.changes)
+
+
+def _from_record(repro: Repro, base: Stack, wanted: Request) -> list[Cell] | None:
+    """The base's cells at this device and rank count, if the record has them all."""
+    stored, cells = record.current(repro), []
+    for job in plan(repro, wanted.but(stacks=(base,), unfit={})):
+        if not job.obstacle:
+            same = [cell for cell in stored if (cell.key[:5], cell.fix) == (job.key[:5], job.fix_name)]
+            if not same:
+                return None
+            cells.append(max(same, key=lambda cell: (cell.hardware == job.hardware, cell.date)))
+    return cells
+
+
+def compare_stacks(
+    base: Stack, subject: Derived, repros: Sequence[Repro], workers: int | None, **options: Any
+) -> Comparison:
+    def run(stack: Stack, chosen: Sequence[Repro], **more: Any) -> list[Cell]:
+        return schedule.run(request.make(chosen, [stack], **options, **more), workers=workers).cells if chosen else []
+
+    wanted = request.make(repros, [subject.stack], **options)
+    recorded = {repro.id: _from_record(repro, base, wanted) for repro in repros}
+    unrecorded = [repro for repro in repros if recorded[repro.id] is None]
+    after = schedule.run(wanted, workers=workers).cells
+    before = [cell for cells in recorded.values() for cell in cells or ()] + run(base, unrecorded)
+
+    # A change is reported only as torchrun sees it.
+    changed = {
+        each.after.name for each in changes.between(changes.pair(before, after)) if each.after.launcher == "warm"
+    }
+    doubted = [repro for repro in repros if any(cell.repro == repro.id and cell.name in changed for cell in after)]
+    second = {cell.name: cell for cell in run(subject.stack, doubted, launcher="torchrun")}
+    after = [compare.overrule(cell, second[cell.name]) if cell.name in second else cell for cell in after]
+    by_id = {repro.id: repro for repro in repros}
+    return Comparison(base, subject, by_id, changes.pair(before, after), after, bool(unrecorded))

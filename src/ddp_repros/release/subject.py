@@ -1,0 +1,115 @@
+"""What `check` is asked about, and the stack to hold it against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from ddp_repros import matrix, record
+from ddp_repros.environments import releases
+from ddp_repros.environments.derive import Derived, derive, distribution
+from ddp_repros.environments.environment import existing_stack
+from ddp_repros.errors import UserError, unknown
+from ddp_repros.matrix import PACKAGES, Stack
+
+
+def package_named(name: str) -> str:
+    package = "nccl" if name.lower().startswith("nvidia-nccl") else str(canonicalize_name(name))
+    if package not in (*PACKAGES, "nccl"):
+        raise unknown("package", name, (*PACKAGES, "nccl"))
+    return package
+
+
+def version_named(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise UserError(f"{text!r} is not a version") from None
+
+
+def existing_version(name: str, specifier: str, python: str, flags: Sequence[str] = ()) -> str:
+    """The release that the specifier means; or an error that names the nearest ones."""
+    if found := releases.best(f"{name}{specifier}", python, flags):
+        return specifier[2:] if "+" in specifier and specifier.startswith("==") else found
+    wanted = specifier.split(",")[0].lstrip("=<>~!").removesuffix(".*") or "0"
+    near = releases.nearest(name, str(version_named(wanted)), python, flags)
+    raise UserError(
+        f"no release of {name}{specifier} has a wheel for Python {python}; nearest: {', '.join(near) or 'none'}"
+    )
+
+
+def _below(versions: Mapping[str, str], known: matrix.Matrix) -> Stack:
+    """The newest recorded stack that is below these versions."""
+    recorded = {cell.stack: cell.versions for cell in record.everything() if not cell.fix}
+    wanted = [Version(Version(version).public) for version in versions.values()]
+    candidates = []
+    for stack in known.stacks.values():
+        has = recorded.get(stack.name, {}) | stack.pins
+        if not stack.nccl and has.keys() >= versions.keys():
+            own = [Version(has[name]) for name in versions]
+            if own != wanted and all(mine <= theirs for mine, theirs in zip(own, wanted, strict=True)):
+                candidates.append(((stack.name in recorded, own, len(stack.pins), stack.order), stack))
+    if not candidates:
+        named = " ".join(f"{name}=={version}" for name, version in versions.items())
+        raise UserError(f"no stack of matrix.yaml is below {named}; choose one with --against")
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+@dataclass(frozen=True)
+class Subject:
+    requirements: Sequence[str]
+    python: str | None = None
+    index: str | None = None
+    against: str | None = None
+
+    @property
+    def _flags(self) -> list[str]:
+        if self.index and urlsplit(self.index).username:
+            raise UserError("--index would be saved with the run: give its credentials to uv in ~/.netrc instead")
+        # uv runs in another folder.
+        local = self.index and Path(self.index).is_dir()
+        return [f"--index={Path(self.index).absolute().as_uri() if local else self.index}"] if self.index else []
+
+    def _wanted(self, like: Stack) -> tuple[dict[str, str], dict[str, str]]:
+        versions, wheels = {}, {}
+        for text in self.requirements:
+            try:
+                if text.endswith(".whl") and "://" not in text:
+                    if not Path(text).is_file():
+                        raise UserError(f"{text}: no such file")
+                    name, version, _, _ = parse_wheel_filename(Path(text).name)
+                    package = package_named(name)
+                    if package == "nccl":
+                        raise UserError(f"{text}: give NCCL by its version, as in nccl==2.27.5")
+                    found, wheels[package] = str(version), Path(text).absolute().as_uri()
+                else:
+                    requirement = Requirement(text)
+                    if requirement.url:
+                        raise UserError(f"{text}: download the wheel and give its path, or use --index")
+                    package = package_named(requirement.name)
+                    on_index = distribution(package, like)
+                    found = existing_version(on_index, str(requirement.specifier), like.python, self._flags)
+            except (InvalidRequirement, InvalidWheelFilename):
+                raise UserError(f"{text!r} is neither a requirement, such as torch==2.16.0, nor a wheel") from None
+            if package in versions:
+                raise UserError(f"{package} is named twice")
+            versions[package] = found
+        return versions, wheels
+
+    def resolve(self) -> tuple[Stack, Derived]:
+        if bool(self.requirements) == bool(self.python):
+            raise UserError("give either requirements, such as torch==2.16.0, or --python")
+        known = matrix.load()
+        chosen = known.select([self.against])[0] if self.against else None
+        if self.python:
+            stack = existing_stack(self.python)
+            base = chosen or _below({"torch": stack.pins["torch"]}, known)
+            pairs = {name: (base.pins.get(name), stack.pins.get(name)) for name in PACKAGES[1:]}
+            return base, Derived(stack, {name: pair for name, pair in pairs.items() if pair[0] != pair[1]})
+        versions, wheels = self._wanted(chosen or known.newest)
+        base = chosen or _below(versions, known)
+        return base, derive(base, versions, wheels, self._flags)

@@ -1,0 +1,97 @@
+"""The reports of `check` and `bisect`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+from ddp_repros.cell import Cell
+from ddp_repros.release.bisect import Boundary
+from ddp_repros.release.check import Comparison
+from ddp_repros.repro import Repro
+from ddp_repros.views.quoting import code, prose
+from ddp_repros.views.table import outcome
+
+
+def _versions(cell: Cell, but: str = "") -> str:
+    return ", ".join(f"{name} {version}" for name, version in cell.versions.items() if name != but)
+
+
+def _named(repro: Repro) -> str:
+    if not repro.header:
+        return code(repro.path.name)
+    return f"{repro.id} ({prose(repro.title)}; {repro.header.category.replace('-', ' ')})"
+
+
+def _seen(cell: Cell) -> str:
+    return "pass" if cell.outcome == "pass" else f"{outcome(cell)}, {code(cell.headline[:300])}"
+
+
+def _lines(comparison: Comparison) -> Iterator[str]:
+    changes, subject = comparison.changes, comparison.subject
+    yield f"# {prose(subject.stack.name)} against {prose(comparison.base.name)}\n"
+    tally = ", ".join(f"{number} {kind}" for kind, number in Counter(change.kind for change in changes).items())
+    if not comparison.compared:
+        reasons = Counter(cell.headline for cell in comparison.cells).most_common(1)
+        yield f"**Nothing was compared.** {' '.join(code(reason) for reason, _ in reasons)}"
+    else:
+        yield f"**{tally or 'No change'}** in {len(comparison.pairs)} cells."
+    for cell in comparison.disagreements:
+        yield f"\n**The launchers disagree** on {prose(cell.name)}: warm gave {code(cell.disagreement or '')}."
+    for kind, group in groupby(changes, key=lambda change: change.kind):
+        yield f"\n## {kind.capitalize()}\n"
+        for change in group:
+            fix = f" with {code(f'--fix {change.after.fix}')}" if change.after.fix else ""
+            named = _named(comparison.repros[change.after.repro])
+            yield f"- {named}{fix}\n  - before: {_seen(change.before)}\n  - now: {_seen(change.after)}"
+    changed = {change.after.name for change in changes}
+    if alive := [cell for cell in comparison.alive if cell.name not in changed]:
+        yield "\n## Library bugs that are still alive\n"
+        yield from (f"- {_named(comparison.repros[cell.repro])}: {outcome(cell)}" for cell in alive)
+    yield "\n## Stacks\n"
+    for before, after in comparison.pairs[:1]:
+        source = "run here where the record had no cell" if comparison.base_ran_here else "from the record"
+        yield f"- Before ({source}): {prose(_versions(before))}\n- Now: {prose(_versions(after))}"
+        yield f"- Device: {after.device} ({prose(after.hardware)})"
+    forced = ", ".join(f"{name} {old or 'absent'} to {new or 'absent'}" for name, (old, new) in subject.forced.items())
+    yield f"- Also changed: {prose(forced) or 'nothing'}"
+
+
+def as_markdown(comparison: Comparison) -> str:
+    return "\n".join(_lines(comparison))
+
+
+def as_data(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "stack": comparison.subject.stack.name,
+        "against": comparison.base.name,
+        "against_ran_here": comparison.base_ran_here,
+        "ok": not comparison.is_bad,
+        "compared": comparison.compared,
+        "changes": [
+            {"change": change.kind, "repro": change.after.repro, "fix": change.after.fix, "bad": change.is_bad}
+            | {"before": change.before.model_dump(mode="json"), "after": change.after.model_dump(mode="json")}
+            for change in comparison.changes
+        ],
+        "alive": [cell.repro for cell in comparison.alive],
+        "forced": {name: {"before": old, "after": new} for name, (old, new) in comparison.subject.forced.items()},
+        "cells": [cell.model_dump(mode="json") for cell in comparison.cells],
+    }
+
+
+def bisected(repro: Repro, package: str, boundary: Boundary | None, cells: Mapping[str, Cell]) -> str:
+    if not boundary:
+        seen = "; ".join(f"{cell.outcome} on {package} {version}" for version, cell in cells.items())
+        return f"No change of outcome was found for {_named(repro)}: {seen or 'no release gave a verdict'}."
+    before, after = cells[boundary.before], cells[boundary.after]
+    failing = before if before.outcome == "fail" else after
+    verbs = {"pass": "passes", "fail": "fails"}
+    between = f"No verdict could be had on {', '.join(boundary.untested)}, in between."
+    rest = _versions(before, package), _versions(after, package)
+    others = rest[0] if rest[0] == rest[1] else f"{rest[0]} before, and {rest[1]} after"
+    return (
+        f"{_named(repro)} {verbs[before.outcome]} on {package} {boundary.before} and {verbs[after.outcome]} on "
+        f"{boundary.after}. {between if boundary.untested else 'These are adjacent releases.'} "
+        f"The failure{f' ({failing.label})' if failing.label else ''}: {code(failing.headline[:300])}. "
+        f"Run by torchrun on {after.device} with {after.ranks} x {after.backend}, and {prose(others)}."
+    )
