@@ -1,0 +1,86 @@
+# /// script
+# requires-python = "==3.11.*"
+# dependencies = ["torch==2.11.0", "accelerate==1.13.0", "transformers==5.7.0", "numpy"]
+#
+# [tool.uv]
+# exclude-newer = "2026-04-30T00:00:00Z"
+#
+# [tool.ddp-repros]
+# id = "DDP320"
+# kind = "error"
+# category = "library-bug"
+# library = "transformers"
+# sources = []
+# needs = { device = "cpu", max-ranks = 8, packages = ["accelerate", "transformers"] }
+# signature = [{ message = "don't know how to restore data location of .*tagged with cpu:0" }]
+#
+# [tool.ddp-repros.fixes]
+# plain-cpu-device = "Set ACCELERATE_TORCH_DEVICE=cpu, so that the device has no index."
+# register-location = "Register a deserializer that accepts cpu:0, with torch.serialization.register_package."
+#
+# [[tool.ddp-repros.explained]]
+# cause = "This Trainer cannot load its own RNG file on torch 2.6 or later: see resume-rng-weights-only."
+# when = ["torch>=2.6", "transformers==4.44.2"]
+# message = 'Weights only load failed'
+# frame = '_load_rng_state'
+# ///
+"""Trainer cannot resume a multi-process run on CPU
+
+Symptom: `train(resume_from_checkpoint=...)` raises `don't know how to restore data location of
+torch.storage.UntypedStorage (tagged with cpu:0)`.
+
+Cause: accelerate names the device of a CPU rank `cpu:0`. With several ranks, Trainer loads the optimizer's state onto
+that device, and `torch.load` knows only the location `cpu`.
+
+Fix: upgrade transformers, set `ACCELERATE_TORCH_DEVICE=cpu`, or teach `torch.load` the location.
+"""
+
+import argparse
+import inspect
+import os
+import tempfile
+
+import torch
+import torch.distributed as dist
+from transformers import Trainer, TrainingArguments
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--fix", choices=["plain-cpu-device", "register-location"])
+fix = parser.parse_args().fix
+if fix == "plain-cpu-device":
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
+if fix == "register-location":
+    torch.serialization.register_package(11, lambda _: None, lambda data, place: data if place == "cpu:0" else None)
+
+os.environ["ACCELERATE_USE_CPU"] = "true"
+dist.init_process_group("gloo")
+directory = [tempfile.mkdtemp() if dist.get_rank() == 0 else None]
+dist.broadcast_object_list(directory)
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(1))
+
+    def forward(self, labels):
+        return {"loss": (self.weight - labels).square().mean()}
+
+
+def train(checkpoint=None):
+    accepted = inspect.signature(TrainingArguments).parameters
+    renamed = {"use_cpu" if "use_cpu" in accepted else "no_cuda": True}
+    # Adam's moments put tensors in the optimizer's file, and make the final weight depend on them.
+    schedule = {"optim": "adamw_torch", "learning_rate": 0.5, "max_steps": 3, "save_steps": 2}
+    args = TrainingArguments(directory[0], report_to=[], disable_tqdm=True, **renamed, **schedule)
+    model = Model()
+    Trainer(model, args, train_dataset=[{"labels": 1.0}] * 256).train(resume_from_checkpoint=checkpoint)
+    dist.barrier()
+    return model.weight.item()
+
+
+uninterrupted = train()
+resumed = train(os.path.join(directory[0], "checkpoint-2"))
+print(f"weight: got={resumed} right={uninterrupted}")
+dist.barrier()
+dist.destroy_process_group()
