@@ -1,0 +1,1 @@
+"""Inspect an environment and its machine, and say what to repair."""
