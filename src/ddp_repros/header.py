@@ -70,6 +70,15 @@ class Explanation(Signature):
     when: Requirements = ()
 
 
+class Wording(Table):
+    """How the failure reads in other people's logs. Only `diagnose` uses it."""
+
+    message: Pattern
+    context: Pattern | None = None
+    likely: bool = False
+    decide: str | None = None
+
+
 class Fix(Table):
     summary: str
     helps: bool = True
@@ -121,4 +130,5 @@ class Header(Table):
     fixes: dict[Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")], Fix] = Field(default_factory=dict)
     explained: tuple[Explanation, ...] = ()
     decide: str | None = None
+    in_logs: tuple[Wording, ...] = ()
     cpu_label: str | None = None

@@ -1,0 +1,1 @@
+"""From a log to repros: sample, lines, failure, match."""

@@ -1,0 +1,143 @@
+"""The repros whose headers match a log, best first."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from packaging.requirements import Requirement
+
+from ddp_repros.diagnosis.failure import Failure, is_aftermath, traceback_start
+from ddp_repros.diagnosis.log import Log, Quote
+from ddp_repros.diagnosis.loose import phrases, squeeze
+from ddp_repros.header import Header, Signature
+from ddp_repros.repro import Repro
+
+# The least that counts as part of a message: a whole phrase, or the characters left where a log is cut.
+PHRASE_WORDS, PHRASE_CHARACTERS, CUT_CHARACTERS = 4, 20, 12
+AFTERMATH = "The log shows an earlier failure. Does this one remain once that is fixed?"
+
+
+class Strength(IntEnum):
+    SYMPTOM = 1
+    PART = 2
+    WHOLE = 3
+    DISTINCTIVE = 4
+
+
+@dataclass(frozen=True)
+class Clue:
+    strength: Strength
+    quote: Quote
+    # Frames, stacks and context that were found too.
+    support: int = 0
+    decide: str | None = None
+
+
+@dataclass(frozen=True)
+class Match:
+    repro: Repro
+    clue: Clue
+    # None for a likely match.
+    decide: str | None
+
+    @property
+    def confidence(self) -> str:
+        return "possible" if self.decide else "likely"
+
+
+def _cut(log: Log, run: str) -> Quote | None:
+    """Where the log begins or ends in the middle of this text."""
+    text = log.squeezed.rstrip(".\u2026")
+    for length in range(len(run) - 1, CUT_CHARACTERS - 1, -1):
+        if text.endswith(run[:length]):
+            return log.quote(len(text) - length, len(text))
+        if length >= PHRASE_CHARACTERS and text.startswith(run[-length:]):
+            return log.quote(0, length)
+    return None
+
+
+def _part(log: Log, pattern: str) -> Quote | None:
+    for phrase in phrases(pattern):
+        plain = " ".join(phrase.runs)
+        telling = len(plain.split()) >= PHRASE_WORDS and len(squeeze(plain)) >= PHRASE_CHARACTERS
+        if telling and (quote := log.find(phrase.pattern)):
+            return quote
+        if phrase.runs and (quote := _cut(log, squeeze(phrase.runs[0]))):
+            return quote
+    return None
+
+
+def _by_message(log: Log, header: Header, message: str, frame: str | None) -> Clue | None:
+    whole = log.find(message)
+    if not (quote := whole or _part(log, message)):
+        return None
+    start = traceback_start(log, quote.index)
+    # Ranks interleave, so the frame may stand anywhere in the log.
+    framed = bool(frame and log.find(frame))
+    if frame and not framed:
+        # A whole traceback that lacks the frame speaks against the repro, unless a check can still settle it.
+        return Clue(Strength.PART if whole else Strength.SYMPTOM, quote) if start is None or header.decide else None
+    if not whole:
+        return Clue(Strength.PART, quote, framed)
+    return Clue(Strength.WHOLE if header.decide else Strength.DISTINCTIVE, quote, framed)
+
+
+def _by_ending(log: Log, signature: Signature, first: Failure) -> Clue | None:
+    """A hang or a signal says little, and counts only as the first failure."""
+    if signature.hang and first.kind == "hang":
+        return Clue(Strength.SYMPTOM, first.quote, sum(bool(log.find(stack)) for stack in signature.hang))
+    # SIGKILL leaves a process no time for a message.
+    if first.signal and signature.signal == first.signal and (not signature.message or first.signal == "SIGKILL"):
+        return Clue(Strength.SYMPTOM, first.quote, bool(signature.frame and log.find(signature.frame)))
+    return None
+
+
+def _clues(log: Log, header: Header, first: Failure | None) -> Iterator[Clue | None]:
+    for signature in header.signature:
+        if signature.message:
+            yield _by_message(log, header, signature.message, signature.frame)
+        if first:
+            yield _by_ending(log, signature, first)
+    for wording in header.in_logs:
+        if (quote := log.find(wording.message)) and (not wording.context or log.find(wording.context)):
+            strength = Strength.DISTINCTIVE if wording.likely else Strength.WHOLE
+            yield Clue(strength, quote, bool(wording.context), wording.decide)
+
+
+def _match(log: Log, repro: Repro, first: Failure | None) -> Match | None:
+    assert repro.header
+    clues = filter(None, _clues(log, repro.header, first))
+    if not (clue := max(clues, key=lambda each: (each.strength, each.support), default=None)):
+        return None
+    if is_aftermath(log, first, clue.quote.index):
+        return Match(repro, clue, AFTERMATH)
+    return Match(repro, clue, None if clue.strength == Strength.DISTINCTIVE else clue.decide or _check(repro))
+
+
+def _check(repro: Repro) -> str:
+    assert repro.header
+    symptom = " ".join(repro.sections.get("Symptom", repro.title).split())
+    return repro.header.decide or f"Does the whole error, with its traceback, fit this? {symptom}"
+
+
+def _rivalled(match: Match, found: list[Match]) -> bool:
+    """Whether another repro lays as strong a claim to the same line."""
+    claims = [
+        (other.clue.quote.index, other.clue.support) for other in found if other is not match and not other.decide
+    ]
+    return any(index == match.clue.quote.index and support >= match.clue.support for index, support in claims)
+
+
+def matches(log: Log, first: Failure | None, repros: Iterable[Repro]) -> list[Match]:
+    found = [match for repro in repros if (match := _match(log, repro, first))]
+    found = [
+        replace(match, decide=_check(match.repro)) if not match.decide and _rivalled(match, found) else match
+        for match in found
+    ]
+
+    def order(match: Match) -> tuple[int, ...]:
+        unseen = any(squeeze(Requirement(each).name) not in log.squeezed for each in match.repro.needs.packages)
+        clue = match.clue
+        return bool(match.decide), match.decide == AFTERMATH, -clue.strength, -clue.support, unseen
+
+    return sorted(found, key=order)

@@ -1,0 +1,292 @@
+import gzip
+import io
+import json
+import re
+import subprocess
+import textwrap
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ddp_repros import repro
+from ddp_repros.diagnosis import sample
+from ddp_repros.diagnosis.failure import first_failure
+from ddp_repros.diagnosis.log import Log
+from ddp_repros.diagnosis.loose import loosened, squeeze
+from ddp_repros.diagnosis.match import matches
+
+LAUNCHER = """\
+W0105 10:00:00.100000 77 torch/distributed/elastic/multiprocessing/api.py:897] Sending process 78 closing signal SIGTERM
+E0105 10:00:00.123000 77 torch/distributed/elastic/multiprocessing/api.py:869] failed (exitcode: {0}) local_rank: 1
+Traceback (most recent call last):
+  File "/env/torch/distributed/launcher/api.py", line 269, in launch_agent
+    raise ChildFailedError(
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
+  exitcode  : {0} (pid: 79)
+"""
+BLOCKING = "RuntimeError: Invalid config blocking attribute value -2147483648"
+TWICE = "RuntimeError: Expected to mark a variable ready only once. Parameter 3 has been marked as ready twice."
+PEER = "RuntimeError: [../third_party/gloo/gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:4000"
+TIMEOUT = (
+    "[rank0]:[E105 10:30:00.1 ProcessGroupNCCL.cpp:616] [Rank 0] Watchdog caught collective operation timeout: "
+    "WorkNCCL(SeqNum=9, OpType={}, Timeout(ms)=600000) ran for 600001 milliseconds before timing out.\n"
+)
+STEP = "epoch 1 step 20: loss=0.25 error_rate=0.1\n"
+
+
+def raised(message, where='File "train.py", line 9, in main'):
+    return f"Traceback (most recent call last):\n  {where}\n    step()\n{message}\n"
+
+
+def prefixed(prefix):
+    return lambda text: textwrap.indent(text, prefix)
+
+
+def parse(text):
+    return Log(sample.read(io.BytesIO(text.encode())))
+
+
+def root(text):
+    first = first_failure(parse(text))
+    return first and first.quote.text
+
+
+def diagnose(text, repros):
+    log = parse(text)
+    return [(match.repro.slug, match.confidence) for match in matches(log, first_failure(log), repros)]
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return repro.catalogue()
+
+
+@pytest.fixture
+def add(project):
+    def write(slug, header):
+        number = len(list((project / "repros").iterdir())) + 1
+        table = f'[tool.ddp-repros]\nid = "DDP{number:03}"\nkind = "error"\ncategory = "pitfall"\nlibrary = "torch"\n'
+        block = textwrap.indent(table + textwrap.dedent(header).strip(), "# ")
+        path = project / "repros" / f"ddp{number:03}_{slug}.py"
+        path.write_text(f'# /// script\n{block}\n# ///\n"""A title\n\nSymptom: it stops.\n"""\n')
+        return repro.load(path)
+
+    return write
+
+
+DAMAGE = {
+    "none": lambda text: text,
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n"),
+    "stacked prefixes": prefixed("> 10:00:00 (Worker pid=77) [rank0]: "),
+    "srun": prefixed("12: "),
+    "kubernetes": prefixed("2024-01-05T10:00:00.123Z stderr F "),
+    "colour": lambda text: re.sub(r"\w+", "\x1b[1;31m\\g<0>\x1b[0m", text),
+    "json": lambda text: json.dumps({"log": text}),
+    "list": lambda text: repr(text.splitlines(keepends=True)),
+    "padding": lambda text: text.replace("\n", " " * 30),
+    "progress bar": lambda text: text.replace("RuntimeError", "\r3/9 [00:02<?, ?it/s]RuntimeError"),
+    "interleaved": lambda text: text.replace("RuntimeError: ", "RuntimeErrorRuntimeError: : "),
+    "markdown": lambda text: text.replace("blocking", "**blocking**").replace("config", "`config`"),
+    "typography": lambda text: text.replace("-", "\u2013").replace(" ", "\u00a0"),
+    "box": lambda text: "".join(f"│ {text[at : at + 40]} │\n" for at in range(0, len(text), 40)),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_does_not_change_the_diagnosis(shipped, damage):
+    text = STEP + raised(PEER) + raised(BLOCKING) + LAUNCHER.format(1)
+    assert diagnose(DAMAGE[damage](text), shipped) == [("nccl-blocking-config", "likely")]
+
+
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@given(st.integers(20, 120), st.sampled_from(["", "[rank3]: ", "> "]))
+def test_wrapping_at_any_width_does_not_either(shipped, width, prefix):
+    lines = (raised(BLOCKING) + LAUNCHER.format(1)).splitlines()
+    text = "".join(f"{prefix}{line[at : at + width]}\n" for line in lines for at in range(0, len(line), width))
+    assert diagnose(text, shipped) == [("nccl-blocking-config", "likely")]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(st.lists(st.sampled_from([*raised(TWICE).split(" "), *LAUNCHER.split("\n"), "\n", "-"]) | st.text(max_size=4)))
+def test_no_jumble_is_likely_or_crashes(shipped, parts):
+    assert "likely" not in dict(diagnose(" ".join(parts), shipped)).values()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        (r"[Gg]loo does not", "Gloo does\nnot"),
+        (r"--local[_-]rank=\d+", "\u2013local\u2013rank=2"),
+        (r'"(?P<Name>[A-Z]\w*)" +in\s+(a|b)$', '"Key" in b'),
+        (r" in call\n.*x\.py\b", "in call\n File x.py"),
+        (r"(?i)size \[\d{1,3}, 2\]", "SIZE [12, 2]"),
+    ],
+)
+def test_a_loosened_pattern_finds_its_text_and_no_other(pattern, text):
+    assert loosened(pattern).search(squeeze(text))
+    assert not loosened(pattern).search(squeeze(LAUNCHER))
+
+
+@pytest.mark.parametrize("text", ["ntimeError: Expected to ma", "Parameter 3 has been marked as rea\ndy twice", TWICE])
+def test_a_fragment_or_a_shared_symptom_is_possible(shipped, text):
+    assert diagnose(text, shipped)[0] == ("reentrant-checkpoint-lora", "possible")
+
+
+def test_a_cut_distinctive_message_is_only_possible(shipped):
+    assert diagnose("RuntimeError: Invalid config blocking attr", shipped) == [("nccl-blocking-config", "possible")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LAUNCHER.format(-9),
+        raised(PEER) + LAUNCHER.format(-9),
+        "ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: \u20139) local_rank: 0",
+        "subprocess.CalledProcessError: Command '['python']' died with <Signals.SIGKILL: 9>.",
+        "[ERROR] [launch.py:300:sigkill_handler] ['python'] exits with return code = -9",
+        "torch.multiprocessing.spawn.ProcessExitedException: process 0 terminated with signal SIGKILL",
+        "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0",
+        "run.sh: line 3:  4242 Killed                  python train.py",
+        raised("OSError: retrying") + STEP * 200 + LAUNCHER.format(-9),
+    ],
+)
+def test_a_kill_is_possibly_memory(shipped, text):
+    assert diagnose(text, shipped) == [("memory-starved-evaluation", "possible")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LAUNCHER.format(1),
+        LAUNCHER.format(-6),
+        raised("KeyError: 'a'") + LAUNCHER.format(-9),
+        raised("KeyError: 'a'") + TIMEOUT.format("ALLREDUCE"),
+        "[ERROR] [launch.py:300:sigkill_handler] ['python'] exits with return code = 1",
+        "If your script expects `--local-rank` argument to be set, please\nchange it\n" + LAUNCHER.format(2),
+        "train.py: error: unrecognized arguments: --epochs=3\n" + LAUNCHER.format(2),
+        "[W reducer.cpp:99] Warning: find_unused_parameters=True was specified, but did not find any unused parameters",
+        raised("RuntimeError: CUDA error: device-side assert triggered\nCompile with `TORCH_USE_CUDA_DSA`"),
+        raised("ImportError: libtorch_cuda.so: undefined symbol: cudaGraphDebugDotPrint"),
+        raised("RuntimeError: Sizes of tensors must match except in dimension 0. Expected size 2"),
+    ],
+)
+def test_boilerplate_and_lookalikes_match_nothing(shipped, text):
+    assert diagnose(text, shipped) == []
+
+
+def test_a_timeout_is_possibly_any_hang_with_the_named_collective_first(shipped):
+    found = diagnose(TIMEOUT.format("BROADCAST") + LAUNCHER.format(-6), shipped)
+    assert found[0] == ("rank0-eval-with-buffers", "possible")
+    assert sorted(found) == sorted((each.slug, "possible") for each in shipped if each.header.kind == "hang")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        raised(PEER) + raised("KeyError: 'a'") + raised("ValueError: later") + LAUNCHER.format(1),
+        raised(PEER.replace(" by", "\nby")) + raised("KeyError: 'a'"),
+        raised(PEER.replace("] C", "]\nC")) + raised("KeyError: 'a'"),
+        "3/9 [00:02<?, ?it/s]KeyErrorKeyError: : 'a''a'",
+        repr(raised("KeyError: 'a'").splitlines(keepends=True)).replace('"', "'"),
+        "│   41 │ except OSError: │\n│ ❱ 42 │ loss.backward() │\nKeyError: 'a'",
+        "Exception ignored in: <function close>\n" + raised("OSError: closed") + raised("KeyError: 'a'"),
+        "x.py:1: UserWarning: caught ImportError: no\n" + raised("KeyError: 'a'"),
+        raised("OSError: retrying") + STEP * 200 + raised("KeyError: 'a'"),
+        raised("KeyError: 'a'") + STEP * 200 + TIMEOUT.format("ALLREDUCE") + LAUNCHER.format(-6),
+    ],
+)
+def test_the_first_failure_is_found_beneath_the_noise(text):
+    assert root(text) == "KeyError: 'a'"
+
+
+def test_a_match_after_another_failure_is_possible_unless_chained_to_it(shipped):
+    chain = "During handling of the above exception, another exception occurred:\n"
+    assert diagnose(raised("KeyError: 1") + raised(BLOCKING), shipped) == [("nccl-blocking-config", "possible")]
+    assert diagnose(raised("KeyError: 1") + chain + raised(BLOCKING), shipped) == [("nccl-blocking-config", "likely")]
+
+
+def test_a_repro_with_a_check_needs_its_evidence_to_be_likely(add):
+    header = """
+        signature = [{ message = 'bucket is torn' }]
+        decide = "Is it red?"
+        in-logs = [{ message = 'pail is torn' }, { message = 'bucket is torn', context = 'red paint', likely = true }]
+    """
+    repros = [add("torn", header)]
+    assert diagnose("bucket is torn", repros) == diagnose("pail is torn", repros) == [("torn", "possible")]
+    assert diagnose("red paint\nbucket is torn", repros) == [("torn", "likely")]
+    assert diagnose("red paint", repros) == []
+
+
+def test_wordings_do_not_make_a_record_stale(add):
+    signature = "signature = [{ message = 'torn' }]\n"
+    assert add("one", signature).digest == add("two", signature + "in-logs = [{ message = 'rent' }]").digest
+
+
+def test_a_frame_proves_refutes_or_is_missing(add):
+    repros = [add("torn", "signature = [{ message = 'bucket is torn', frame = 'in fill' }]")]
+    assert diagnose(raised("OSError: bucket is torn", "File 'a.py', line 1, in fill"), repros) == [("torn", "likely")]
+    assert diagnose(raised("OSError: bucket is torn"), repros) == []
+    assert diagnose("OSError: bucket is torn", repros) == [("torn", "possible")]
+
+
+def test_two_repros_with_one_message_are_both_possible(add):
+    repros = [add(slug, "signature = [{ message = 'bucket is torn' }]") for slug in ("one", "two")]
+    assert diagnose("bucket is torn", repros) == [("one", "possible"), ("two", "possible")]
+
+
+@pytest.mark.parametrize("filler", [STEP, STEP.replace("\n", "\r"), "step 7: ReadError: shard 12, retrying\n"])
+def test_a_failure_in_the_middle_of_a_long_log_is_kept_and_the_rest_is_not(shipped, filler):
+    half = filler * 150_000
+    text = half + raised(BLOCKING) + half.replace("ReadError:", "done") + LAUNCHER.format(1)
+    log = parse(text)
+    (match,) = matches(log, first_failure(log), shipped)
+    assert (match.repro.id, match.confidence) == ("DDP005", "likely")
+    assert log.lines[match.clue.quote.index].number == half.count("\n") + 4
+    assert len(log.squeezed) < len(text) / 4
+
+
+def test_places_that_did_not_fit_are_counted():
+    places = "".join(f"OSError: {'x' * count}\n" + STEP * 1000 for count in range(60))
+    assert sample.read(io.BytesIO(places.encode())).left_out > 0
+
+
+def test_a_match_shows_its_evidence_check_and_fixes(cli):
+    done = cli("diagnose", "-", "--json", input=STEP + LAUNCHER.format(-9))
+    (found,) = json.loads(done.stdout)
+    assert (done.returncode, found["repro"], found["confidence"], found["line"]) == (0, "DDP004", "possible", 3)
+    assert "exitcode: -9" in found["evidence"]
+    assert found["decide"] == repro.find("DDP004").header.decide
+    text = cli("diagnose", "-", input=LAUNCHER.format(-9)).stdout
+    assert all(words in text for words in ("possible DDP004", "check: ", "fix (argmax)", "no help (accumulation)"))
+
+
+def test_no_match_shows_the_root_error_as_plain_text(cli, tmp_path):
+    path = tmp_path / "job.log"
+    path.write_bytes(b"\xff\n[rank2]: OSError: [red]\x1b[2J /home/someone/data.bin\n" + LAUNCHER.format(1).encode())
+    expected = "First failure (line 2, rank 2):\n  OSError: [red] .../data.bin\n\nNo repro matches.\n"
+    assert cli("diagnose", path).stdout == expected
+    done = cli("diagnose", path, "--json")
+    assert (done.returncode, json.loads(done.stdout)) == (0, [])
+    assert "OSError" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(None, "No such file"), (b" \n", "empty"), (gzip.compress(repr(list(range(999))).encode()), "zcat")],
+    ids=["missing", "empty", "gzip"],
+)
+def test_what_is_no_log_is_refused(cli, tmp_path, content, words):
+    if content is not None:
+        (tmp_path / "log").write_bytes(content)
+    done = cli("diagnose", tmp_path / "log")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+
+
+def test_a_real_torchrun_log_leads_to_its_repro(cli, new_python):
+    wanted = repro.find("module-prefix-in-checkpoint")
+    command = [new_python, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", wanted.path]
+    job = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=300)
+    found = json.loads(cli("diagnose", "-", "--json", input=job.stdout).stdout)
+    assert [(each["repro"], each["confidence"]) for each in found] == [(wanted.id, "likely")]
