@@ -15,6 +15,7 @@
 # signature = [
 #   { device = "cpu", signal = "SIGSEGV", frame = ' in call\n.*_dynamo/backends/distributed\.py", line \d+ in run_node' },
 #   { device = "cuda", message = 'InternalTorchDynamoError: .*CUDA error: an illegal memory access was encountered', frame = 'set_rng_state' },
+#   { message = 'Cannot access data pointer of Tensor \(e\.g\. FakeTensor, FunctionalTensor\)', frame = '_dynamo/backends/distributed\.py", line \d+, in run_node.* in call\n' },
 # ]
 # decide = "The job was started from a debugger, and runs clean without it or with torch._dynamo.config.optimize_ddp = False."
 #
@@ -26,6 +27,7 @@
 
 Symptom: started from a debugger, a rank dies while dynamo compiles the first forward. On CPU it is a SIGSEGV in an
 inductor kernel. On CUDA the report has an illegal memory access, raised as dynamo restores the CUDA RNG state.
+Later releases catch the read, and say that they cannot access a FakeTensor's data pointer.
 
 Cause: DDPOptimizer cuts the graph at bucket boundaries and calls each compiled piece once on fake tensors. A flag keeps
 that call away from the real kernels, and a guard object local to `run_node` clears the flag in `__del__`. A debugger
@@ -41,6 +43,7 @@ reported message on CUDA is an inference.
 """
 
 import argparse
+import gc
 import os
 import sys
 
@@ -70,26 +73,34 @@ dist.init_process_group("nccl" if gpus >= ranks else "gloo")
 WIDTH = 2**18  # 1 MiB of float32 fills a bucket, so each block becomes a piece of its own.
 
 
-class Blocks(torch.nn.Module):
+class Block(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.scales = torch.nn.ParameterList(torch.rand(WIDTH) + 0.5 for _ in range(options.blocks))
+        self.scale = torch.nn.Parameter(torch.rand(WIDTH) + 0.5)
 
     def forward(self, x):
-        for scale in self.scales:
-            x = x * scale
+        return x * self.scale
+
+
+class Model(torch.nn.Sequential):
+    def forward(self, x):  # Dynamo may skip a forward that is torch's own.
+        for block in self:
+            x = block(x)
         return x
 
 
 def debugger(frame, event, arg):
     if frame.f_code.co_name == "compile_submod":
         debugger.held = frame.f_back  # Lets go of the previous piece's run_node frame.
+        gc.collect()
 
 
 torch.manual_seed(0)
-model, batch = Blocks().to(device), torch.rand(WIDTH, device=device, requires_grad=True)
+model = Model(*(Block() for _ in range(options.blocks))).to(device)
+batch = torch.rand(WIDTH, device=device, requires_grad=True)
 eager = torch.autograd.grad(model(batch).sum(), list(model.parameters()))
 
+torch._inductor.config.cpp.vec_isa_ok = False  # Scalar CPU kernels: probing for vector units takes many seconds.
 if options.fix == "no-ddp-optimizer":
     torch._dynamo.config.optimize_ddp = False
 compiled = torch.compile(DistributedDataParallel(model, bucket_cap_mb=1))
@@ -97,6 +108,7 @@ if options.fix != "no-debugger" and not options.no_tracer:
     sys.settrace(debugger)
 output = compiled(batch)
 sys.settrace(None)
+debugger.held = None
 output.sum().backward()
 
 print(

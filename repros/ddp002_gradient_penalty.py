@@ -1,9 +1,9 @@
 # /// script
 # requires-python = "==3.11.*"
-# dependencies = ["torch==2.3.1", "transformers==4.45.2", "accelerate==1.1.0", "numpy"]
+# dependencies = ["torch==2.11.0", "transformers==5.7.0", "accelerate==1.13.0", "numpy"]
 #
 # [tool.uv]
-# exclude-newer = "2024-11-03T00:00:00Z"
+# exclude-newer = "2026-04-30T00:00:00Z"
 #
 # [tool.ddp-repros]
 # id = "DDP002"

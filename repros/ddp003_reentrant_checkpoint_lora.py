@@ -1,9 +1,9 @@
 # /// script
 # requires-python = "==3.11.*"
-# dependencies = ["torch==2.3.1", "transformers==4.45.2", "accelerate==1.1.0", "peft==0.13.2", "trl==0.11.4", "numpy"]
+# dependencies = ["torch==2.14.1", "transformers==5.19.0", "accelerate==1.15.0", "peft==0.21.2", "trl==1.15.0", "numpy"]
 #
 # [tool.uv]
-# exclude-newer = "2024-11-03T00:00:00Z"
+# exclude-newer = "2026-10-10T00:00:00Z"
 #
 # [tool.ddp-repros]
 # id = "DDP003"
@@ -77,7 +77,8 @@ if fix == "non-reentrant" and "gradient_checkpointing_kwargs" not in inspect.sig
 model.is_loaded_in_8bit = True
 prepare(model, **(non_reentrant if fix == "non-reentrant" else {}))
 del model.is_loaded_in_8bit
-model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", r=2, target_modules=["q_proj", "v_proj"]))
+lora = peft.LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=8, lora_dropout=0.0, target_modules=["q_proj", "v_proj"])
+model = peft.get_peft_model(model, lora)
 
 weights = [weight for name, weight in model.named_parameters() if "lora_B" in name]
 single = torch.cat(torch.autograd.grad(model.eval()(input_ids=ids, labels=ids).loss, weights))
@@ -98,5 +99,6 @@ call(trl.SFTTrainer, **options).train()
 step = torch.cat(weights).cpu()
 error = (step / step.norm() + single / single.norm()).norm()
 print(f"distance from the single-process step's direction: got={error.item():.3f} right=0.0")
-dist.barrier()
+closing = dist.barrier(async_op=True)  # Held, so that no gloo thread is left to free tensors during the shutdown.
+closing.wait()
 dist.destroy_process_group()

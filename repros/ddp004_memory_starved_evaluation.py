@@ -36,6 +36,7 @@ instead, pass `--no-watchdog` and more `--rows`. The report does not say what us
 """
 
 import argparse
+import ctypes
 import inspect
 import os
 import signal
@@ -96,10 +97,13 @@ shrink = (lambda logits, _: logits.argmax(-1)) if options.fix == "argmax" else N
 trainer = Trainer(model=model, args=args, compute_metrics=count_correct, preprocess_logits_for_metrics=shrink)
 trainer.evaluate(rows[: 2 * args.world_size])  # One-off costs, such as loading kernels, stay out of the budget.
 if not options.no_watchdog:
+    ctypes.CDLL(None).mallopt(-3, 2**16)  # M_MMAP_THRESHOLD: freed tensors go back to the system and do not count.
     baseline = process.memory_info().rss
     threading.Thread(target=watchdog, daemon=True).start()
 
 print(f"correct tokens: got={trainer.evaluate(rows)['eval_correct']} right={labels.numel()}")
+print(f"ranks evaluating: got={args.world_size} right={os.environ['WORLD_SIZE']}")
 if dist.is_initialized():
-    dist.barrier()
+    closing = dist.barrier(async_op=True)  # Held, so that no gloo thread is left to free tensors during the shutdown.
+    closing.wait()
     dist.destroy_process_group()

@@ -1,6 +1,6 @@
 # /// script
 # requires-python = "==3.11.*"
-# dependencies = ["torch==2.1.2", "nvidia-nccl-cu11==2.14.3", "numpy<2", "setuptools"]
+# dependencies = ["torch==2.1.2", "nvidia-nccl-cu11==2.14.3", "numpy<2", "setuptools<70"]
 #
 # [tool.uv]
 # exclude-newer = "2024-07-01T00:00:00Z"
@@ -31,12 +31,12 @@ against NCCL 2.17 or later leaves `blocking` at INT_MIN, for "not set". Older li
 Fix: uninstall both packages, then install the one that torch requires. Removing only the old one deletes the shared file.
 
 Note: with no GPU this is validation only. The script builds the config from the NCCL version that torch was compiled
-against and hands it to the loaded library. A library that does not reject it stops at its first CUDA call.
+against and hands it to the loaded library. A pass means that the library got as far as its first CUDA call.
 
 Installed together, the two wheels are written in no defined order, so the block above drops torch's own with an
 override. uv 0.14 applies it in `uv run --with-requirements FILE`. With any other tool, install in two steps:
 
-    pip install torch==2.1.2 "numpy<2" setuptools
+    pip install torch==2.1.2 "numpy<2" "setuptools<70"
     pip install nvidia-nccl-cu11==2.14.3
 """
 
