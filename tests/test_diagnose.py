@@ -187,6 +187,7 @@ def test_a_timeout_is_possibly_any_hang_with_the_named_collective_first(shipped)
         raised(PEER) + raised("KeyError: 'a'") + raised("ValueError: later") + LAUNCHER.format(1),
         raised(PEER.replace(" by", "\nby")) + raised("KeyError: 'a'"),
         raised(PEER.replace("] C", "]\nC")) + raised("KeyError: 'a'"),
+        (raised(PEER) + raised("KeyError: 'a'") + LAUNCHER.format(1)).replace("\n", " " * 30),
         "3/9 [00:02<?, ?it/s]KeyErrorKeyError: : 'a''a'",
         repr(raised("KeyError: 'a'").splitlines(keepends=True)).replace('"', "'"),
         "│   41 │ except OSError: │\n│ ❱ 42 │ loss.backward() │\nKeyError: 'a'",
@@ -198,6 +199,18 @@ def test_a_timeout_is_possibly_any_hang_with_the_named_collective_first(shipped)
 )
 def test_the_first_failure_is_found_beneath_the_noise(text):
     assert root(text) == "KeyError: 'a'"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        raised("RuntimeError: [gloo/unbound_buffer.cc:81] Timed out waiting 1800000ms for recv operation to complete"),
+        "[rank3]:[F ProcessGroupNCCL.cpp:1169] ProcessGroupNCCL's watchdog got stuck for 600 seconds",
+        'Thread 0x00007f5fcec06b80 (most recent call first):\n  File "train.py", line 9 in main',
+    ],
+)
+def test_other_signs_of_a_hang_are_known(text):
+    assert first_failure(parse(text + "\n" + LAUNCHER.format(-6))).kind == "hang"
 
 
 def test_a_match_after_another_failure_is_possible_unless_chained_to_it(shipped):

@@ -108,6 +108,7 @@ def test_an_import_that_ends_the_process_is_a_finding(cli, env, code):
     assert done.returncode == 1
     assert "problem: import torch fails" in done.stdout
     assert "2.1.2" in done.stdout
+    assert "not a working Python" not in done.stdout
 
 
 def test_nothing_is_written(cli, env, tmp_path, monkeypatch):

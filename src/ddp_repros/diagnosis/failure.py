@@ -19,7 +19,7 @@ _EXCEPTION = re.compile(
 )
 _TIMEOUT = re.compile(
     r"collective operation time|Timed out waiting \d+ms for (?:send|recv)"
-    r"|Timeout at NCCL work|failed to pass monitoredBarrier"
+    r"|Timeout at NCCL work|failed to pass monitoredBarrier|watchdog got stuck"
 )
 _SIGNAL = re.compile(
     r"(?:exit ?code|return code|exit status)[\s:=]{1,20}[-\u2013\u2212](?P<negative>\d\d?)\b"
@@ -45,7 +45,7 @@ OUTLIVED_LINES = 100
 # An ordinary line holds a number, and is no part of a traceback or of NCCL's chatter.
 _PROGRESS = re.compile(r"(?!\s{2}|File |frame #|[│╭╰]|.{0,80}NCCL (?:INFO|WARN))\D*\d")
 # Only these are ever looked at closely.
-_CUE = re.compile(r"rror|xception|ailed|nterrupt|topiter|what\(|time|exit|return code|signal|kill|fault|thread")
+_CUE = re.compile(r"rror|xception|ailed|nterrupt|topiter|what\(|time|exit|return code|signal|kill|fault|thread|stuck")
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,11 @@ from ddp_repros.diagnosis.sample import Sample
 _INVISIBLE = re.compile(
     r"(?:\x1b|\\x1b|\\u001b|#033|\^\[)\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff\u200b]"
 )
-# A line end that became an escape, as in a JSON string or a printed list, or that a progress bar never wrote.
-_BREAK = re.compile(r"""\r|(?:\\r)?\\n(?:["'], ["'])?|#012|(?<=it/s\])|(?<=s/it\])|(?<=\S)(?=\[rank\d+\]:)""")
+# A line end that became an escape (in a JSON string, a printed list) or padding, or that a progress bar never wrote.
+_BREAK = re.compile(
+    r"""\r|(?:\\r)?\\n(?:["'], ["'])?|#012|(?<=it/s\])|(?<=s/it\])|(?<=\S)(?=\[rank\d+\]:)"""
+    r"|(?<=[^\s│]) {16,}(?=[^\s│])"
+)
 _PREFIX = re.compile(
     r"""(?:\ {0,8}(?:
         >
