@@ -65,6 +65,7 @@ def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], lo
         arguments=(*needs.args, *option, *job.request.arguments),
         launcher_arguments=needs.launcher_args + (fix.launcher_args if fix else ()),
         packages=tuple(map(uv.name_of, needs.packages)),
+        full_exit=not job.repro.header or job.repro.header.kind == "crash",
         cwd=None if job.repro.header else Path.cwd(),
     )
 
@@ -203,7 +204,7 @@ class Executor:
             if lacking := [each for each in job.repro.needs.packages if not ready.facts.meets(each)]:
                 return _cell(job, Verdict("skip", f"this stack has no {', '.join(lacking)}"), ready.facts)
             if job.fix and job.fix.reinstall:
-                ready = self.prepare(job.stack, job.fix.reinstall)
+                ready = self.prepare(job.stack, build.needed(job.stack, job.fix.reinstall))
             with gpus.reserve(job.request.gpus, job.gpu_count) as reserved:
                 launch = _launch(job, ready.environment, reserved, logs)
                 if job.repro.needs.health_check:

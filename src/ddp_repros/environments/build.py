@@ -14,7 +14,13 @@ from ddp_repros.files import write_atomically
 from ddp_repros.matrix import Stack
 
 
+def needed(stack: Stack, reinstall: tuple[str, ...]) -> tuple[str, ...]:
+    """A stack with nothing installed over its own pins already is what reinstalling them would make it."""
+    return reinstall if stack.nccl else ()
+
+
 def location(stack: Stack, reinstall: tuple[str, ...] = ()) -> Path:
+    reinstall = needed(stack, reinstall)
     # A local wheel can be rebuilt under the same name.
     wheels = [Path(line.partition("@ file://")[2]) for line in stack.resolved if "@ file://" in line]
     stamps = [wheel.stat().st_mtime_ns for wheel in wheels if wheel.exists()]
@@ -97,7 +103,7 @@ def borrow(stack: Stack, reinstall: tuple[str, ...] = ()) -> Iterator[Environmen
     folder = location(stack, reinstall)
     with store.lock(folder.name, fcntl.LOCK_SH):
         if not is_built(folder):
-            _build(stack, folder, reinstall)
+            _build(stack, folder, needed(stack, reinstall))
         (folder / store.MANIFEST).touch()
         yield Environment(folder / "bin" / "python", ours=True)
 

@@ -39,11 +39,12 @@ def probe() -> dict[str, Any]:
     facts: dict[str, Any] = {"python": platform.python_version(), "packages": installed()}
     try:
         import torch
+
+        facts["packages"].setdefault("torch", str(torch.__version__))
+        facts["cuda"] = torch.version.cuda
     except Exception as error:
         facts["import_error"] = f"{type(error).__name__}: {error}"
     else:
-        facts["packages"].setdefault("torch", str(torch.__version__))
-        facts["cuda"] = torch.version.cuda
         with contextlib.suppress(AttributeError, RuntimeError):
             facts["architectures"] = (torch._C._cuda_getArchFlags() or "").split()
             facts["nccl_built_for"] = ".".join(map(str, torch.cuda.nccl.version()[:3]))

@@ -6,7 +6,9 @@ imports one more package, so that a cell sees only the packages that its repro a
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import ctypes
 import gc
 import importlib
 import json
@@ -16,6 +18,8 @@ import signal
 import socket
 import sys
 import tempfile
+import weakref
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -24,6 +28,7 @@ import rank  # type: ignore[import-not-found]
 # What nearly every cell of a package would import; much of it lazily, at its first step.
 MODULES = {
     "torch": ["torch", "torch.distributed", "torch._dynamo", "torch.utils.checkpoint", "numpy.random"],
+    "accelerate": ["accelerate", "datasets", "torch.distributed.algorithms.ddp_comm_hooks"],
     "transformers": [
         "transformers.trainer",
         "transformers.models.llama.modeling_llama",
@@ -83,6 +88,9 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
         connection.close()
         os.close(opener)
         os.environ.update(environments[forked])
+        # torchrun sets this, and torch 2.2 renamed it.
+        renamed = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 2)
+        os.environ.setdefault("TORCH_" * renamed + "NCCL_ASYNC_ERROR_HANDLING", "1")
         tempfile.tempdir = None
         torch.default_generator.seed()
         if "numpy.random" in sys.modules:
@@ -102,6 +110,22 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
     os._exit(0)
 
 
+def leave(preloaded: set[str], status: int) -> None:
+    """Finalise all that the script made. Taking the preloaded libraries apart too would cost more than the cell."""
+    script = weakref.ref(sys.modules["__main__"])
+    for name in set(sys.modules) - preloaded:
+        del sys.modules[name]
+    gc.collect()
+    if survivor := script():
+        vars(survivor).clear()
+        gc.collect()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)
+    os._exit(status & 0xFF)
+
+
 def main() -> None:
     del sys.modules["rank"]
     lifeline = rank.open_lifeline("lifeline")
@@ -109,10 +133,21 @@ def main() -> None:
     # The server outlives the worker that started it, so it must not be that worker's child.
     if os.fork():
         os._exit(0)
+    # Registered before any import, so that it runs after every other exit handler.
+    endings: list[Callable[[], None]] = []
+    atexit.register(lambda: [ending() for ending in endings])
     connection, cell = serve("torch", "torch", lifeline, starter)
     os.close(lifeline)
     number = lead(connection, cell)
-    rank.run_script(cell["folder"], number, cell["arguments"])
+    preloaded, status = set(sys.modules) - {"__main__"}, 0
+    try:
+        rank.run_script(cell["folder"], number, cell["arguments"])
+    except SystemExit as leaving:
+        status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+        raise
+    finally:
+        if not cell["full_exit"]:
+            endings.append(lambda: leave(preloaded, status))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ class Launch:
     arguments: tuple[str, ...] = ()
     launcher_arguments: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
+    # Whether a forked rank also tears down the preloaded libraries, where a crash at exit would show.
+    full_exit: bool = False
     # None gives an empty folder.
     cwd: Path | None = None
 

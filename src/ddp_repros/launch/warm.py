@@ -117,7 +117,7 @@ class Warm:
         self.descriptor: int | None = connection.fileno()
         ranks = {rank: variables | rank_variables(rank, launch.ranks, port, folder) for rank in range(launch.ranks)}
         cell = {"folder": str(folder), "cwd": str(cwd), "environments": ranks, "arguments": launch.arguments}
-        connection.sendall(json.dumps(cell).encode() + b"\n")
+        connection.sendall(json.dumps(cell | {"full_exit": launch.full_exit}).encode() + b"\n")
 
     def poll(self, wait: float = 0) -> int | None:
         if self._status is None and select.select([self._connection], [], [], wait)[0]:

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from ddp_repros.cell import Cell
-from ddp_repros.jobs import Job, Request
+from ddp_repros.jobs import Request
 from ddp_repros.runfolder import RunFolder, open_run
 from ddp_repros.schedule.overseer import Overseer
 from ddp_repros.views import progress
@@ -28,12 +28,12 @@ class Run:
         return [cell for cell, _ in self.results]
 
 
-def default_workers(jobs: list[Job]) -> int:
-    if gpus := len(jobs[0].request.gpus):
-        return max(1, gpus // max(job.gpu_count for job in jobs))
+def default_workers(cells: int, gpus: int = 0, ranks: int | None = None) -> int:
+    if gpus:
+        return max(1, gpus // (ranks or 2))
     # One more than the cores, since a cell spends part of its time waiting; a cell takes up to 2 GB.
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max(1, min(len(os.sched_getaffinity(0)) + 1, memory // (2 << 30), 16, len(jobs) // 2))
+    return max(1, min(len(os.sched_getaffinity(0)) + 1, memory // (2 << 30), 16, cells // 2))
 
 
 def _name(overseer: Overseer) -> object:
@@ -55,8 +55,8 @@ def run(
         tempfile.TemporaryDirectory(prefix="ddp-", ignore_cleanup_errors=True) as scratch,
     ):
         overseer = Overseer(folder, Path(scratch), say)
-        runnable = [job for job in overseer.jobs.values() if not job.obstacle]
-        workers = min(workers or default_workers(runnable), len(runnable)) if runnable else 1
+        cells = sum(not job.obstacle for job in overseer.jobs.values())
+        workers = min(workers or default_workers(cells, len(request.gpus), request.ranks), cells)
         arguments = [
             *("-p", "ddp_repros.plugin", "-p", "xdist.plugin", "-p", "no:terminal", "-p", "no:cacheprovider"),
             *("-c", os.devnull, "--noconftest", "--assert=plain", "--capture=no", f"--rootdir={folder.path}"),

@@ -1,0 +1,107 @@
+"""The figures of docs/speed.md: python benchmarks/speed.py [launchers] [scaling] [start-up]"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from ddp_repros import matrix, parity, paths, repro, request
+from ddp_repros.commands.new import TEMPLATE
+from ddp_repros.repro import Repro
+from ddp_repros.schedule.run import default_workers
+
+HARNESS = [sys.executable, "-m", "ddp_repros"]
+
+
+def family(each: Repro) -> str:
+    if each.header and each.header.kind == "hang":
+        return "hang"
+    if each.needs.launcher:
+        return "launcher"
+    return "compile" if "torch.compile(" in each.source else "other"
+
+
+def launchers(stack: matrix.Stack) -> bool:
+    repros = {each.id: each for each in repro.catalogue()}
+    wanted = request.make(list(repros.values()), [stack])
+    # Not timed: it builds the environment, and fills the bytecode and kernel caches for both sides.
+    parity.run_side(wanted, "warm", None)
+    warm, torchrun = (parity.run_side(wanted, launcher, None) for launcher in ("warm", "torchrun"))
+    ran = [name for name, cell in warm.cells.items() if cell.seconds]
+    families = defaultdict(list)
+    for name in ran:
+        families[family(repros[warm.cells[name].repro])].append(name)
+
+    def row(label: str, slow: float, fast: float) -> None:
+        print(f"{label:34} torchrun {slow:8.2f} s   warm {fast:7.2f} s   {slow / fast:5.1f}x")
+
+    print(f"{stack.name}: {len(ran)} cells, {default_workers(len(ran))} workers, {len(os.sched_getaffinity(0))} cores")
+    row("all cells, wall time", torchrun.seconds, warm.seconds)
+    row("median cell", *(statistics.median(side.cells[name].seconds for name in ran) for side in (torchrun, warm)))
+    for label, names in sorted(families.items()):
+        totals = (sum(side.cells[name].seconds for name in names) for side in (torchrun, warm))
+        row(f"{len(names)} {label} cells, in total", *totals)
+    found = parity.disagreements(warm, torchrun)
+    print(f"{len(found)} disagreements", *found, sep="\n")
+    return not found
+
+
+def measure(command: list[str], variables: dict[str, str]) -> tuple[float, float]:
+    """Seconds, and the peak MiB of the command or of a child that it waited for."""
+    started = time.monotonic()
+    process = subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"{' '.join(command)}: exit status {process.returncode}")
+    return time.monotonic() - started, usage.ru_maxrss / 1024
+
+
+def scaling(stack: matrix.Stack) -> bool:
+    for cells in (60, 600):
+        with tempfile.TemporaryDirectory() as root:
+            shutil.copy(paths.root() / "matrix.yaml", root)
+            Path(root, "repros").mkdir()
+            for number in range(cells // 2):
+                source = TEMPLATE.format(id=f"DDP{number:03}", python=stack.python, torch="0", date=stack.date)
+                Path(root, "repros", f"ddp{number:03}_healthy_{number}.py").write_text(source)
+            seconds, peak = measure([*HARNESS, "run", "--stack", stack.name], os.environ | {"DDP_REPROS_ROOT": root})
+        print(f"{cells} healthy cells: {seconds:.1f} s, largest harness process {peak:.0f} MiB")
+    return True
+
+
+def start_up(_: matrix.Stack) -> bool:
+    variables = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+
+    def median(*command: str) -> float:
+        return statistics.median(measure(list(command), variables)[0] for _ in range(15))
+
+    floor = median(sys.executable, "-c", "import typer")
+    print(f"import typer: {floor * 1000:.0f} ms")
+    for arguments in (["--help"], ["list"], ["show", "DDP002"]):
+        seconds = median(*HARNESS, *arguments)
+        print(f"{' '.join(arguments)}: {seconds * 1000:.0f} ms, {seconds / floor:.1f}x")
+    return True
+
+
+def main() -> int:
+    parts = {"launchers": launchers, "scaling": scaling, "start-up": start_up}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
+    parser.add_argument("--stack", help="by default the newest")
+    options, known = parser.parse_args(), matrix.load()
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"unknown part {unknown.pop()}")
+    stack = known.select([options.stack])[0] if options.stack else known.newest
+    agreed = [parts[name](stack) for name in options.parts or parts]
+    return 0 if all(agreed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

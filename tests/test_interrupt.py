@@ -1,0 +1,65 @@
+"""However a run ends, no process stays, and no finished cell is lost."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import scripts
+from conftest import ROOT
+
+RUN = [sys.executable, "-m", "ddp_repros", "run"]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def marked(mark):
+    """Every process that inherited this test's variable."""
+    found = psutil.process_iter(["environ"])
+    return [process for process in found if (process.info["environ"] or {}).get("INTERRUPT_TEST") == mark]
+
+
+@pytest.mark.parametrize(
+    ("command", "number"),
+    [
+        ([*RUN, "-n", "2"], signal.SIGINT),
+        ([*RUN, "-n", "1"], signal.SIGTERM),
+        ([*RUN, "-n", "2"], signal.SIGKILL),
+        ([*RUN, "--launcher", "torchrun", "-n", "1"], signal.SIGKILL),
+        ([sys.executable, "-m", "nox", "-s", "cpu_matrix", "--", "--stack", "torch-2.16"], signal.SIGTERM),
+    ],
+    ids=["ctrl-c", "sigterm", "sigkill", "sigkill-torchrun", "nox"],
+)
+def test_an_interrupted_run_leaves_nothing_running_and_resumes(project, tmp_path, command, number):
+    scripts.write(project, 901, f"open({str(tmp_path / 'count')!r}, 'a').write('x')")
+    stubborn = f"""
+import signal, subprocess
+if not os.path.exists({str(tmp_path / "go")!r}):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    subprocess.Popen(["sleep", "999"], start_new_session=True)
+    open({str(tmp_path / "stuck")!r}, "w").close()
+    time.sleep(999)
+"""
+    scripts.write(project, 902, stubborn)
+    variables = os.environ | {"INTERRUPT_TEST": str(tmp_path), "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, cwd=ROOT, env=variables, stderr=subprocess.PIPE, text=True) as harness:
+        wait_for(lambda: (tmp_path / "stuck").exists() and list(project.glob("results/runs/*/*/DDP901/cell.json")))
+        assert len(marked(str(tmp_path))) > 4
+        harness.send_signal(number)
+        assert "Traceback" not in harness.stderr.read()
+    assert harness.returncode != 0
+    wait_for(lambda: not marked(str(tmp_path)))
+
+    (tmp_path / "go").touch()
+    done = subprocess.run([*command, "--json"], cwd=ROOT, capture_output=True, text=True)
+    assert [cell["outcome"] for cell in json.loads(done.stdout)] == ["pass", "pass"]
+    assert (tmp_path / "count").read_text() == "xx"

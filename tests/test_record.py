@@ -1,0 +1,111 @@
+import errno
+import getpass
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+from ddp_repros import compare, record
+from ddp_repros.cell import read_cells, write_cells
+from ddp_repros.errors import UserError
+from ddp_repros.redact import excerpt
+from ddp_repros.release import changes
+
+FORMAT_1 = Path(__file__).parent / "data" / "format-1.json"
+CELL = read_cells(FORMAT_1)[0]
+
+
+def test_a_file_of_format_1_opens_whole(tmp_path):
+    write_cells(tmp_path / "again.json", read_cells(FORMAT_1))
+    assert (tmp_path / "again.json").read_text() == FORMAT_1.read_text()
+
+
+@pytest.mark.parametrize(("text", "message"), [('{"format": 1, "ce', "truncated"), ('{"format": 9}', "version 9")])
+def test_an_unreadable_record_is_refused_and_kept(project, text, message):
+    path = project / "results" / "recorded" / f"{CELL.repro}.json"
+    path.parent.mkdir(parents=True)
+    path.write_text(text)
+    with pytest.raises(UserError, match=f"{path.name}.*{message}"):
+        record.save([CELL])
+    assert path.read_text() == text
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
+    path = Path(shutil.copy(FORMAT_1, tmp_path))
+
+    def half(self, text, **_):
+        self.write_bytes(text[:9].encode())
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", half)
+    with pytest.raises(OSError, match=path.name):
+        write_cells(path, [CELL])
+    assert [each.read_text() for each in tmp_path.iterdir()] == [FORMAT_1.read_text()]
+
+
+def test_other_hardware_and_rank_counts_stay_apart(project):
+    record.save([CELL, CELL.but(ranks=4), CELL.but(hardware="aarch64")])
+    record.save([CELL.but(outcome="pass")])
+    assert sorted(cell.outcome for cell in record.stored(CELL.repro)) == ["fail", "fail", "pass"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"stack": "x"}, {"device": "cuda"}, {"ranks": 4}, {"digest": "x"}, {"versions": {"torch": "9"}}]
+)
+def test_a_cell_is_compared_only_with_its_like(change):
+    assert compare.counterpart(CELL, [CELL]) == CELL
+    assert compare.counterpart(CELL, [CELL.but(**change)]) is None
+
+
+def test_what_fails_a_run():
+    fixed = CELL.but(fix="mend", outcome="pass")
+    assert not compare.objections([(CELL, None), (fixed, None)])
+    assert not compare.objections([(CELL, CELL)])
+    assert not compare.objections([(CELL.but(outcome="error", cause="known"), None)])
+    for results, reason in [
+        ([(CELL, None), (fixed.but(stack="other"), None)], "no passing fix"),
+        ([(CELL.but(outcome="pass"), CELL)], "recorded as fail"),
+        ([(CELL.but(outcome="error"), None)], "unexplained"),
+        ([(CELL.but(outcome="skip"), None)], "nothing ran"),
+    ]:
+        assert reason in compare.objections(results)[0]
+
+
+@pytest.mark.parametrize(
+    ("fix", "before", "after", "kind", "bad"),
+    [
+        (None, "pass", "fail", "newly failing", True),
+        (None, "fail", "pass", "newly fixed", False),
+        ("mend", "pass", "fail", "fix no longer works", True),
+        ("mend", "pass", "error", "fix no longer works", True),
+        ("mend", "fail", "pass", "fix now works", False),
+        (None, "fail", "error", "fails differently", True),
+        (None, "pass", "error", "new error", True),
+        (None, "fail", "skip", "new skip", True),
+        (None, "skip", "fail", "now runs", False),
+    ],
+)
+def test_what_a_change_between_releases_is_called(fix, before, after, kind, bad):
+    (change,) = changes.between([(CELL.but(fix=fix, outcome=before), CELL.but(fix=fix, outcome=after))])
+    assert (change.kind, change.is_bad) == (kind, bad)
+
+
+def test_a_crash_that_becomes_an_exception_fails_differently():
+    crash, raised = CELL.but(evidence="rank 0: SIGSEGV"), CELL.but(evidence="rank 1: RuntimeError: 3 devices")
+    assert [(each.kind, each.is_bad) for each in changes.between([(crash, raised)])] == [("fails differently", False)]
+    assert not changes.between([(raised, raised.but(evidence="rank 0: RuntimeError: 4 devices"))])
+
+
+def test_evidence_names_nobody(monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", lambda: "user42")
+    monkeypatch.setattr(socket, "gethostname", lambda: "node7.corp.example")
+    text = excerpt(
+        'File "/home/user42/my env/lib/python3.11/site-packages/torch/nn/module.py", line 3\n'
+        "node7:12 [10.1.2.3]:2950 /data/secret/run.py cwd=/data/secret/x torchinductor_user42\n"
+        "https://me:pw@index.example/simple nvidia-cublas==12.1.3.1"
+    )
+    assert text == (
+        'File "torch/nn/module.py", line 3\n<host>:12 [<ip>]:2950 .../run.py cwd=.../x torchinductor_<user>\n'
+        "<address> nvidia-cublas==12.1.3.1"
+    )

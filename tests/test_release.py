@@ -1,0 +1,70 @@
+"""`check` and `bisect`. They move peft, which is small, on the newest stack's torch."""
+
+import json
+
+import pytest
+import scripts
+from conftest import NEW
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ddp_repros.release.bisect import search
+from ddp_repros.release.subject import Subject
+
+PEFT = "from importlib.metadata import version\nold = version('peft') < '0.21.3'\n"
+
+
+@pytest.fixture
+def small(project):
+    (project / "matrix.yaml").write_text("stacks:\n  base: {date: 2026-12-31, torch: 2.16.0, peft: 0.21.2}\n")
+    return project
+
+
+@settings(derandomize=True, max_examples=300, database=None, deadline=None)
+@given(st.lists(st.sampled_from(["pass", "fail", None]), max_size=12))
+def test_bisect_ends_on_neighbours_that_differ(outcomes):
+    asked, judged = [], [each for each in outcomes if each]
+    found = search([str(n) for n in range(len(outcomes))], lambda n: asked.append(n) or outcomes[int(n)])
+    assert len(asked) == len(set(asked))
+    assert bool(found) == bool(judged and judged[0] != judged[-1])
+    if found:
+        before, after = int(found.before), int(found.after)
+        assert outcomes[before : after + 1] == [judged[0], *[None] * len(found.untested), judged[-1]]
+
+
+@pytest.mark.parametrize(
+    ("requirement", "base"),
+    [("torch==2.16.0", "torch-2.15"), ("torch==2.4.0", "torch-2.3"), ("peft==0.5.0", "torch-2.0")],
+)
+def test_a_release_is_held_against_the_newest_stack_below_it(requirement, base):
+    assert Subject([requirement]).resolve()[0].name == base
+
+
+def test_check_runs_an_unrecorded_base_and_leads_with_what_changed(cli, small):
+    scripts.write(small, 901, f"{PEFT}if not old:\n    {scripts.FAILS}")
+    scripts.write(small, 902, scripts.FAILS)
+    done = cli("check", "peft==0.21.3")
+    assert done.returncode == 1
+    assert done.stdout.index("Newly failing\n\n- DDP901") < done.stdout.index("still alive\n\n- DDP902")
+    assert "Also changed: nothing" in done.stdout
+
+    cli("run", "DDP902", "--record")
+    done = cli("check", "peft==0.21.3", "--repro", "DDP902", "--json")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["changes"], result["against_ran_here"]) == (0, [], False)
+
+
+def test_check_fails_when_nothing_was_compared(cli, project, new_python):
+    scripts.write(project, 901, extra="needs = { device = 'cuda' }")
+    done = cli("check", "--python", new_python, "--against", NEW)
+    assert done.returncode == 1 and "Nothing was compared" in done.stdout
+
+
+def test_bisect_finds_the_release_for_a_users_script(cli, small, tmp_path):
+    script = scripts.plain(tmp_path / "mine.py", f"{PEFT}assert not old, 'too old'")
+    done = cli("bisect", script, "--package", "peft", "--from", "0.21.2", "--to", "0.21.3", "--json")
+    result = json.loads(done.stdout)
+    assert (result["before"], result["after"]) == ("0.21.2", "0.21.3")
+    assert (
+        "fails on peft 0.21.2 and passes on 0.21.3" in result["paragraph"] and str(tmp_path) not in result["paragraph"]
+    )
