@@ -1,0 +1,48 @@
+"""`cite`: Markdown for a bug report."""
+
+import json
+import sys
+
+from ddp_repros import matrix, record
+from ddp_repros.environments.environment import existing
+from ddp_repros.environments.uv import BuildError
+from ddp_repros.errors import UserError
+from ddp_repros.redact import redact
+from ddp_repros.repro import find
+from ddp_repros.views import citation, recipe
+from ddp_repros.views.timeline import Timeline
+
+
+def _describe(python: str) -> str:
+    environment = existing(python)
+    try:
+        facts = environment.probe()
+        if "torch" not in facts.packages:
+            raise UserError(f"--python {python}: torch is not installed there")
+        collected = json.loads(environment.report("collect.py"))["text"]
+    except BuildError as error:
+        raise UserError(f"--python: {error}") from None
+    # collect_env names neither the Hugging Face packages nor the NCCL that is really loaded.
+    lines = [collected.strip(), "", *(f"{name}: {version}" for name, version in facts.versions.items())]
+    if facts.import_error:
+        lines.append(f"import torch fails: {facts.import_error}")
+    return redact("\n".join(lines))
+
+
+def main(name: str, short: bool, python: str | None) -> int:
+    if short and python:
+        raise UserError("--short has no room for an environment; leave out --short or --python")
+    repro = find(name)
+    if not repro.header:
+        raise UserError(f"{name}: no [tool.ddp-repros] header, so it has no ID and no record to cite")
+    timeline = Timeline(repro, record.stored(repro.id))
+    if short:
+        print(citation.short(timeline))
+    else:
+        chosen = recipe.choose(timeline, matrix.load().stacks.values())
+        print(citation.long(timeline, chosen, _describe(python) if python else None))
+    if stale := len(timeline.stored) - len(timeline.current):
+        print(f"note: {repro.id} has changed since {stale} of its cells ran; those are left out", file=sys.stderr)
+    if not timeline.failures:
+        print(f"note: no failure is recorded; `ddp-repros run {repro.id} --record` records one", file=sys.stderr)
+    return 0

@@ -1,0 +1,113 @@
+"""What the record says of one repro, in Markdown: for a bug report, a comment and the repro's page."""
+
+from collections.abc import Iterator
+
+from ddp_repros.cell import Cell
+from ddp_repros.views.markdown import address, blocks, bullets, fenced, inline, prose, table
+from ddp_repros.views.recipe import Recipe
+from ddp_repros.views.timeline import Point, Setting, Timeline, outcome, reason
+
+NO_FAILURE = "The record holds no failure of this script as it is today, so there is no command to give."
+_MEANINGS = {
+    "library-bug": "Library bug ({}): a release can fix it.",
+    "pitfall": "Pitfall ({}): the user's code or set-up must change.",
+}
+
+
+def nature(timeline: Timeline) -> str:
+    return _MEANINGS[timeline.header.category].format(timeline.header.library)
+
+
+def description(timeline: Timeline) -> Iterator[str]:
+    header = timeline.header
+    yield f"{nature(timeline)} Kind: {header.kind}."
+    for heading, text in timeline.repro.sections.items():
+        yield f"**{heading}:** {prose(text)}"
+    if header.decide:
+        yield f"**To tell it from other causes:** {inline(header.decide)}"
+    if header.sources:
+        yield f"**Reports:** {', '.join(map(address, header.sources))}"
+
+
+def reproduction(timeline: Timeline, recipe: Recipe | None) -> Iterator[str]:
+    if not recipe:
+        yield NO_FAILURE
+        return
+    yield inline(recipe.instruction(timeline))
+    yield fenced(recipe.command, "sh")
+    yield f"Observed on {recipe.cell.date} (an excerpt, with paths shortened):"
+    yield fenced(recipe.cell.evidence)
+
+
+def _point(point: Point) -> str:
+    cell = point.cell
+    return point.version + (f" ({cell.failures} of {cell.runs} runs)" if cell.runs and cell.failures else "")
+
+
+def _sentence(timeline: Timeline, setting: Setting) -> str:
+    """Versions are listed one by one: a range would claim those between."""
+    points, clauses = timeline.points(setting), []
+    for wanted, verb in (("fail", "fails"), ("pass", "passes")):
+        if versions := [_point(point) for point in points if point.cell.outcome == wanted]:
+            clauses.append(f"{verb} with {timeline.header.library} {', '.join(versions)}")
+    labels = dict.fromkeys(cell.label for cell in timeline.runs[setting] if cell.label)
+    return inline(f"On {', '.join([str(setting), *labels])}: {'; '.join(clauses) or 'neither a failure nor a pass'}.")
+
+
+def verdicts(timeline: Timeline) -> list[str]:
+    ran = [_sentence(timeline, setting) for setting in timeline.runs]
+    return [*ran, *(f"Not run on {device.upper()}." for device in timeline.unrun)]
+
+
+def _row(timeline: Timeline, cell: Cell) -> list[str]:
+    remark = reason(cell)
+    if cell.outcome == "fail":
+        remark = f"fixed by {', '.join(names)}" if (names := timeline.fixed_by(cell)) else "no fix passed"
+    versions = [cell.versions.get(name, "none") for name in timeline.packages]
+    return list(map(inline, [*versions, cell.stack, outcome(cell), remark]))
+
+
+def runs(timeline: Timeline) -> Iterator[str]:
+    for setting, cells in timeline.runs.items():
+        yield inline(f"{setting}:")
+        yield table([*timeline.packages, "stack", "outcome", "remark"], (_row(timeline, cell) for cell in cells))
+
+
+def versions(timeline: Timeline) -> Iterator[str]:
+    yield bullets(verdicts(timeline))
+    if timeline.runs:
+        yield "Nothing is claimed of any other version. The other packages change from stack to stack as well."
+
+
+def fixes(timeline: Timeline) -> str:
+    def item(name: str) -> str:
+        fix = timeline.repro.fixes[name]
+        changes = [*(f"{key}={value}" for key, value in fix.env.items()), *fix.launcher_args]
+        launch = f", launched with `{' '.join(changes)}`" if changes else ""
+        return f"`{name}`, a change of packages" if fix.reinstall else f"`--fix {name}`{launch}"
+
+    tallies = sorted(timeline.tallies, key=lambda tally: not tally.worked)
+    return bullets(inline(f"{item(each.name)}: {each.summary} {each.verdict}") for each in tallies) or "None is known."
+
+
+def long(timeline: Timeline, recipe: Recipe | None, environment: str | None) -> str:
+    """The two headings are the fields of PyTorch's bug report form."""
+    repro = timeline.repro
+    parts = [f"## {repro.id}: {inline(repro.title)}", "### Describe the bug", *description(timeline)]
+    parts += ["#### To reproduce", inline(f"Save this as `{repro.path.name}`:"), fenced(repro.source, "python")]
+    parts += [*reproduction(timeline, recipe), "#### Failing and passing versions", *versions(timeline)]
+    if timeline.runs:
+        parts += ["<details><summary>Every recorded run</summary>", *runs(timeline), "</details>"]
+    parts += ["#### Fixes", fixes(timeline), "### Versions"]
+    if recipe:
+        lines = [f"{name}: {version}" for name, version in recipe.cell.versions.items()]
+        parts += ["Of the recorded failure above:", fenced("\n".join([*lines, f"device: {Setting.of(recipe.cell)}"]))]
+    if environment:
+        parts += ["Of the reporter's environment, in which this citation ran no repro:", fenced(environment)]
+    return blocks(parts if recipe or environment else [*parts, "No failing environment is recorded."])
+
+
+def short(timeline: Timeline) -> str:
+    repro, worked = timeline.repro, [f"`{tally.name}`" for tally in timeline.tallies if tally.worked]
+    lead = f"ddp-repros {repro.id} ({timeline.category}, {timeline.header.library}): {inline(repro.title)}."
+    return " ".join([lead, *verdicts(timeline), *([f"Fixes that worked: {', '.join(worked)}."] if worked else [])])

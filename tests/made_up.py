@@ -1,0 +1,61 @@
+"""Made-up repros and cells, for the tests of the views."""
+
+from ddp_repros import matrix, record, repro
+from ddp_repros.cell import Cell
+
+HOSTILE = "<script>window.hit=1</script><img src=x onerror=window.hit=1> ``` | [a](b) {{ 7*7 }}"
+_SCRIPT = '''# /// script
+# [tool.ddp-repros]
+# id = "DDP{number:03}"
+# kind = "{kind}"
+# category = "{category}"
+# library = "{library}"
+# needs = {{ {needs} }}
+# signature = [{{ message = "boom" }}]
+# fixes = {{ mend = "Mend it.", pray = "Pray." }}
+# ///
+"""{title}
+
+Symptom: it stops.
+
+Cause: {cause}
+
+Fix: mend it.
+"""
+print("```")
+'''
+
+
+def add_repro(project, number, **fields):
+    usual = {"kind": "error", "category": "library-bug", "library": "torch", "needs": "", "title": "A made-up failure"}
+    path = project / "repros" / f"ddp{number:03}_made_up_{number}.py"
+    path.write_text(_SCRIPT.format(**usual | {"number": number, "cause": "a `loose_wire`."} | fields))
+    return repro.load(path)
+
+
+def cell(script, stack, outcome, versions=None, **fields):
+    if isinstance(stack, str):
+        stack = matrix.load().stacks.get(stack) or matrix.Stack(name=stack)
+    nccl = {"nccl": stack.nccl.split("+")[0]} if stack.nccl else {}
+    usual = {
+        "repro": script.id,
+        "fix": None,
+        "stack": stack.name,
+        "device": "cpu",
+        "outcome": outcome,
+        "seconds": 1,
+        "versions": {"python": "3.11.7"} | stack.pins | nccl | (versions or {}),
+        "ranks": script.needs.ranks,
+        "backend": "gloo",
+        "hardware": "x86_64",
+        "launcher": "warm",
+        "date": "2027-01-01",
+        "digest": script.digest,
+        "evidence": f"made-up {outcome} on {stack.name}",
+        "as_of": stack.date,
+    }
+    return Cell(**usual | fields)
+
+
+def save(script, stack, outcome, **fields):
+    record.save([cell(script, stack, outcome, **fields)])
