@@ -1,0 +1,140 @@
+"""The docs that are generated from the record: `python -m ddp_repros.views.pages [--check]`."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from ddp_repros import matrix, paths, record
+from ddp_repros.cell import Cell
+from ddp_repros.errors import UserError, explain
+from ddp_repros.files import read_source, write_atomically
+from ddp_repros.matrix import Stack
+from ddp_repros.repro import catalogue
+from ddp_repros.views import citation, recipe
+from ddp_repros.views.markdown import blocks, bullets, inline, table
+from ddp_repros.views.timeline import Setting, Timeline, count, counts, outcome, reason
+
+COMMAND = "python -m ddp_repros.views.pages"
+FOUNDING = ("DDP001", "DDP002", "DDP003", "DDP004", "DDP005")
+_NOTICE = f"<!-- Generated from the record by `{COMMAND}`. Do not edit. -->"
+_TABLE = re.compile(r"(?ms)^(<!-- matrix -->)[ \t]*\n.*?^(<!-- /matrix -->)[ \t]*$")
+
+
+def _page(timeline: Timeline, stacks: Sequence[Stack]) -> Iterator[str]:
+    repro = timeline.repro
+    yield f"# {repro.id}: {inline(repro.title)}"
+    yield from citation.description(timeline)
+    yield "## Reproduce"
+    yield f"The script is [{inline(repro.path.name)}](../../repros/{quote(repro.path.name)})."
+    yield from citation.reproduction(timeline, recipe.choose(timeline, stacks))
+    yield from ("## Fixes", citation.fixes(timeline), "## Versions")
+    yield from citation.versions(timeline)
+    yield from citation.runs(timeline)
+    if stale := len(timeline.stored) - len(timeline.current):
+        yield f"Left out as stale, because the script has changed since: {count(stale, 'cell')}."
+
+
+def _share(timeline: Timeline, setting: Setting) -> str:
+    cells = [cell for cell in timeline.runs[setting] if cell.outcome in ("fail", "pass")]
+    failed = [cell for cell in cells if cell.outcome == "fail"]
+    remarks = [*dict.fromkeys(cell.label for cell in cells if cell.label)]
+    if any(cell.runs for cell in failed):
+        remarks.append(f"{sum(c.failures or 0 for c in failed)} of {sum(c.runs or 0 for c in failed)} runs there")
+    if sum(other.device == setting.device for other in timeline.runs) > 1:
+        remarks.append(f"{setting.backend}, {count(setting.ranks, 'rank')}, {setting.hardware}")
+    return f"{len(failed)} of {len(cells)}" + (f" ({'; '.join(remarks)})" if remarks else "")
+
+
+def _shares(timeline: Timeline, device: str) -> str:
+    if device not in timeline.devices:
+        return "does not apply"
+    if device in timeline.unrun:
+        return "not run"
+    return "<br>".join(inline(_share(timeline, setting)) for setting in timeline.runs if setting.device == device)
+
+
+def _index(timelines: Sequence[Timeline]) -> Iterator[str]:
+    yield from ("# Repros", counts(timelines))
+    yield (
+        "The last two columns count the stacks on which a repro fails, of those on which it fails or passes. "
+        "Each page has the rest, with the cause of every error and skip."
+    )
+    rows = (
+        [
+            f"[{each.repro.id}]({each.repro.id}.md)",
+            *map(inline, [each.repro.title, each.header.library, each.category, each.header.kind]),
+            _shares(each, "cpu"),
+            _shares(each, "cuda"),
+        ]
+        for each in timelines
+    )
+    yield table(["ID", "failure", "library", "category", "kind", "CPU", "CUDA"], rows)
+
+
+def _founding(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> Iterator[str]:
+    notes: dict[str, int] = {}
+
+    def entry(timeline: Timeline, cell: Cell | None) -> str:
+        if not cell or cell.is_stale(timeline.repro):
+            return "stale" if cell else "not run"
+        if why := reason(cell):
+            return f"{inline(outcome(cell))} ({notes.setdefault(why, len(notes) + 1)})"
+        return f"**{inline(outcome(cell))}**" if cell.outcome == "fail" else inline(outcome(cell))
+
+    founding, rows = [each for each in timelines if each.repro.id in FOUNDING], []
+    for each in founding:
+        name = f"[{each.repro.id}](docs/repros/{each.repro.id}.md) {inline(each.repro.slug)} ({each.category})"
+        for setting, lane in each.lanes.items():
+            entries = (entry(each, lane.get(stack.name)) for stack in stacks)
+            shown = str(setting) if len(each.lanes) > 1 else setting.device.upper()
+            rows.append([name, inline(shown), *entries])
+        if not each.lanes:
+            rows.append([name, "", *["not run"] * len(stacks)])
+    yield table(["repro", "device", *(inline(stack.name) for stack in stacks)], rows)
+    yield bullets(f"({number}) {inline(why)}" for why, number in notes.items())
+    if unrun := [each.repro.id for each in founding if "cuda" in each.unrun]:
+        yield f"Not run on CUDA: {', '.join(unrun)}."
+    yield f"{counts(timelines)} See [the full list](docs/repros/README.md)."
+
+
+def generate(root: Path) -> dict[Path, str | None]:
+    """Each file's right text; None for a page whose repro has gone."""
+    known, folder, readme = matrix.load(), root / "docs" / "repros", root / "README.md"
+    timelines = [Timeline(repro, record.stored(repro.id)) for repro in catalogue()]
+    pages = {f"{each.repro.id}.md": _page(each, list(known.stacks.values())) for each in timelines}
+    files: dict[Path, str | None] = {path: None for path in folder.glob("DDP*.md") if _NOTICE in read_source(path)}
+    for name, parts in (pages | {"README.md": _index(timelines)}).items():
+        files[folder / name] = blocks([_NOTICE, *parts]) + "\n"
+    summary = blocks(_founding(timelines, known.select(groups=["founding"])))
+    files[readme], found = _TABLE.subn(lambda match: blocks([match[1], summary, match[2]]), read_source(readme))
+    if found != 1:
+        raise UserError(f"{readme}: needs one line <!-- matrix --> and, after it, one line <!-- /matrix -->")
+    return files
+
+
+def update(check: bool) -> int:
+    root = paths.root()
+    files = generate(root)
+    drifted = {path: text for path, text in files.items() if text != (read_source(path) if path.exists() else None)}
+    for path, text in sorted(drifted.items()):
+        if check:
+            print(f"{path.relative_to(root)} differs from the record; run {COMMAND}", file=sys.stderr)
+        elif text is None:
+            path.unlink()
+        else:
+            write_atomically(path, text)
+    if not check:
+        print(f"updated {count(len(drifted), 'file')}")
+    return int(check and bool(drifted))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog=COMMAND, description="Write docs/repros/ and the README's table.")
+    parser.add_argument("--check", action="store_true", help="change nothing, and exit 1 if a file would change")
+    try:
+        sys.exit(update(parser.parse_args().check))
+    except (UserError, OSError) as error:
+        parser.exit(2, f"error: {explain(error)}\n")

@@ -1,0 +1,175 @@
+"""The static site of `report --html`. It opens from disk and asks nothing of the network."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from ddp_repros import matrix, record
+from ddp_repros.cell import Cell
+from ddp_repros.environments.environment import fingerprint
+from ddp_repros.errors import UserError
+from ddp_repros.files import write_atomically
+from ddp_repros.matrix import Stack
+from ddp_repros.model import Device
+from ddp_repros.repro import Repro
+from ddp_repros.views import citation, recipe
+from ddp_repros.views.timeline import Setting, Timeline, counts, outcome, reason
+
+# Stands near the start of every file of the site; no other file is replaced or removed.
+STAMP = "Written by ddp-repros report"
+
+
+def _anchor(cell: Cell) -> str:
+    """Of a stack and setting; it does not change when the cell is recorded again."""
+    return f"{cell.stack}-{cell.device}-{fingerprint(Setting.of(cell))[:6]}"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A cell as the matrix shows it."""
+
+    timeline: Timeline
+    cell: Cell
+
+    @property
+    def stale(self) -> bool:
+        return self.cell.is_stale(self.timeline.repro)
+
+    @property
+    def link(self) -> str:
+        return f"{self.cell.repro}.html#{_anchor(self.cell)}"
+
+    @property
+    def style(self) -> str:
+        return "stale" if self.stale else self.cell.outcome
+
+    @property
+    def glyph(self) -> str:
+        cell, letter = self.cell, self.cell.outcome[0].upper()
+        if self.stale:
+            return f"({letter})"
+        unfixed = cell.outcome == "fail" and not self.timeline.fixed_by(cell)
+        return letter + "!" * unfixed + "*" * bool(cell.label)
+
+    @property
+    def words(self) -> str:
+        return f"stale: was {outcome(self.cell)}" if self.stale else outcome(self.cell)
+
+    @property
+    def remarks(self) -> list[str]:
+        """The cause, and what the fixes did: each beside a failure, and beside a pass those that broke it."""
+        if self.stale:
+            return []
+        telling = {"fail": ("pass", "fail", "error", "skip"), "pass": ("fail", "error")}.get(self.cell.outcome, ())
+        fixes = [each for each in self.timeline.fixes_of(self.cell) if each.outcome in telling]
+        lines = [": ".join(filter(None, [f"with {each.fix}", outcome(each), reason(each)])) for each in fixes]
+        return list(filter(None, [reason(self.cell), *lines]))
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """For the comparison. Only `verdicts` decide whether two cells differ, so k of n and causes do not."""
+        fixes = self.timeline.fixes_of(self.cell) if self.cell.outcome != "error" else []
+        verdicts = {each.fix or "": each.outcome for each in (self.cell, *fixes) if each.outcome != "skip"}
+        shown = {"words": self.words, "remarks": self.remarks, "link": self.link, "style": self.style}
+        return shown | {"verdicts": None if self.stale or self.cell.outcome == "skip" else verdicts}
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One row of the matrix. With no setting, the device has no record."""
+
+    device: Device
+    setting: Setting | None
+    marks: dict[str, Mark]
+    name: str
+
+
+def _lanes(timeline: Timeline, stacks: Sequence[Stack]) -> Iterator[Lane]:
+    names = {stack.name for stack in stacks}
+    shown = {setting: lane for setting, lane in timeline.lanes.items() if names & set(lane)}
+    for device in sorted({*timeline.devices, *(setting.device for setting in shown)}):
+        settings = [setting for setting in shown if setting.device == device]
+        for setting in settings:
+            marks = {name: Mark(timeline, cell) for name, cell in shown[setting].items() if name in names}
+            labels = dict.fromkeys(mark.cell.label for mark in marks.values() if mark.cell.label)
+            name = str(setting) if len(settings) > 1 or device == "cuda" else device.upper()
+            yield Lane(device, setting, marks, ", *".join([name, *labels]))
+        if not settings:
+            yield Lane(device, None, {}, device.upper())
+
+
+def _facets(timeline: Timeline) -> dict[str, str]:
+    """What the filters look at."""
+    header, repro = timeline.header, timeline.repro
+    headlines = dict.fromkeys(cell.headline for cell in timeline.failures)
+    text = " ".join([repro.id, repro.slug, repro.title, *repro.sections.values(), *repro.fixes, *headlines])
+    return {"kind": header.kind, "library": header.library, "category": timeline.category, "text": text.lower()}
+
+
+def _evidence(timeline: Timeline) -> dict[str, list[Mark]]:
+    """Every stored cell under its anchor, the one with no fix first."""
+    groups: dict[str, list[Mark]] = {}
+    for cell in sorted(timeline.stored, key=lambda cell: (bool(cell.fix), Setting.of(cell), timeline.order(cell))):
+        groups.setdefault(_anchor(cell), []).append(Mark(timeline, cell))
+    return groups
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("ddp_repros.views"),
+        autoescape=jinja2.select_autoescape(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    renderer = MarkdownIt("commonmark", {"html": False})
+    templates.filters |= {"markdown": lambda text: Markup(renderer.render(text)), "reason": reason}
+    templates.globals |= {"stamp": STAMP, "citation": citation, "Mark": Mark, "Setting": Setting}
+    return templates
+
+
+def _render(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> dict[str, str]:
+    templates, every_stack = _templates(), matrix.load().stacks.values()
+    rows = [(timeline, _facets(timeline), list(_lanes(timeline, stacks))) for timeline in timelines]
+    compared = {
+        "pins": {s.name: {"python": s.python} | s.pins | ({"nccl": s.nccl} if s.nccl else {}) for s in stacks},
+        "lanes": [{name: mark.data for name, mark in lane.marks.items()} for *_, lanes in rows for lane in lanes],
+    }
+    shared = {"rows": rows, "stacks": stacks, "counts": counts(timelines), "compared": compared}
+    files = {
+        name: templates.get_template(name).render(shared)
+        for name in ("index.html", "compare.html", "ddp-repros.css", "ddp-repros.js")
+    }
+    for timeline in timelines:
+        files[f"{timeline.repro.id}.html"] = templates.get_template("repro.html").render(
+            timeline=timeline, recipe=recipe.choose(timeline, every_stack), evidence=_evidence(timeline)
+        )
+    return files
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return STAMP.encode() in file.read(200)
+
+
+def write_site(folder: Path, repros: Sequence[Repro], stacks: Sequence[Stack]) -> None:
+    """`stacks` are the matrix's columns; a repro's own page has its cells from every stack."""
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder}: not a folder")
+    files = _render([Timeline(repro, record.stored(repro.id)) for repro in repros], stacks)
+    for name in files:
+        if (folder / name).exists() and not _is_ours(folder / name):
+            raise UserError(f"{folder / name} is not from an earlier report; move it, or choose another folder")
+    for name, text in files.items():
+        write_atomically(folder / name, text)
+    for path in folder.glob("DDP[0-9][0-9][0-9].html"):
+        if path.name not in files and _is_ours(path):
+            path.unlink()
