@@ -32,6 +32,7 @@ unused, and their gradients then mark them again.
 Fix: give `use_reentrant=False` to the call that prepares the model, or set `ddp_find_unused_parameters=False`.
 
 Note: the model is not quantised. It carries the flag of an 8-bit model during the one peft call that looks for it.
+Where SFTTrainer's loss runs only on a GPU, a CPU run uses Trainer's.
 """
 
 import argparse
@@ -93,7 +94,11 @@ args = call(getattr(trl, "SFTConfig", TrainingArguments), **options)
 if not dist.is_initialized():
     sys.exit("skip: this accelerate does not use DDP for a single process on this device")
 options.update(model=model, args=args, train_dataset=rows, processing_class=tokenizer, tokenizer=tokenizer)
-call(trl.SFTTrainer, **options).train()
+trainer = call(trl.SFTTrainer, **options)
+fused_loss = sys.modules.get("trl.kernels.chunked_logprob")
+if cpu and fused_loss and not hasattr(fused_loss, "_use_triton"):  # This trl's loss is a GPU kernel with no fallback.
+    trainer.compute_loss = super(trl.SFTTrainer, trainer).compute_loss
+trainer.train()
 
 # lora_B starts at zero, so after one SGD step it points against the gradient.
 step = torch.cat(weights).cpu()
