@@ -15,6 +15,7 @@
 # signature = [{ wrong = "got == [rank + 1] * 3" }]
 # explained = [
 #   { message = 'Expected to have finished reduction in the prior iteration', when = ["torch<2.1"], cause = "The first step's reduction is missed here too, but this torch notices at the second forward and raises." },
+#   { message = 'Expected to mark a variable ready only once', when = ["torch<2"], cause = "This torch's search for unused parameters does not look inside a dataclass either, so it marks the used weight ready before its gradient comes." },
 # ]
 #
 # [tool.ddp-repros.fixes]

@@ -1,9 +1,9 @@
 # /// script
 # requires-python = "==3.11.*"
-# dependencies = ["torch==2.0.1", "numpy<2", "setuptools"]
+# dependencies = ["torch==2.1.2", "numpy<2", "setuptools"]
 #
 # [tool.uv]
-# exclude-newer = "2023-07-16T00:00:00Z"
+# exclude-newer = "2023-12-16T00:00:00Z"
 #
 # [tool.ddp-repros]
 # id = "DDP107"

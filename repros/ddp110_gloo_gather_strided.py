@@ -41,8 +41,10 @@ dist.init_process_group("gloo")
 
 matrices = [torch.arange(6.0).view(3, 2) + 10 * source for source in range(ranks)]
 column = matrices[rank][:, 0]
+if fix:
+    column = column.contiguous()
 gathered = [torch.zeros(3) for _ in range(ranks)] if rank == 0 else None
-dist.gather(column.contiguous() if fix else column, gathered, dst=0)
+dist.gather(column, gathered, dst=0)
 
 if rank == 0:
     print(f"columns: got={[part.tolist() for part in gathered]} right={[m[:, 0].tolist() for m in matrices]}")

@@ -45,12 +45,10 @@ original = torch.arange(6.0).view(3, 2)
 matrix = original + 10 * rank
 right = torch.stack([original[:, 0], matrix[:, 1]], dim=1)
 
+column = matrix[:, 0].contiguous() if fix else matrix[:, 0]
+dist.broadcast(column, src=0)
 if fix:
-    column = matrix[:, 0].contiguous()
-    dist.broadcast(column, src=0)
     matrix[:, 0] = column
-else:
-    dist.broadcast(matrix[:, 0], src=0)
 
 print(f"matrix: got={matrix.tolist()} right={right.tolist()}")
 dist.barrier()

@@ -42,7 +42,8 @@ dist.init_process_group("gloo")
 whole = torch.arange(1.0, 3 * ranks + 1)
 mine, output = whole.chunk(ranks)[rank].clone(), torch.zeros(3 * ranks)
 if fix:
-    dist.all_gather(list(output.chunk(ranks)), mine)
+    chunks = list(output.chunk(ranks))
+    dist.all_gather(chunks, mine)
 else:
     dist.all_gather_into_tensor(output, mine)
 

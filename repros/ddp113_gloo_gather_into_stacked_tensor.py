@@ -47,7 +47,8 @@ dist.init_process_group("gloo")
 whole = torch.arange(1.0, 3 * ranks + 1).view(ranks, 3)
 mine, output = whole[rank].clone(), torch.zeros(ranks, 3)
 if fix:
-    dist.all_gather(list(output), mine)
+    rows = list(output)
+    dist.all_gather(rows, mine)
 else:
     dist.all_gather_into_tensor(output, mine)
 

@@ -12,7 +12,7 @@
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/88245"]
 # needs = { device = "cpu", max-ranks = 8 }
-# signature = [{ message = '[Gg]loo does not support alltoall' }]
+# signature = [{ message = 'gloo does not support alltoall' }, { message = 'Backend gloodoes not support alltoall' }]
 #
 # [tool.ddp-repros.fixes]
 # single = "Concatenate the tensors and use all_to_all_single."
@@ -42,8 +42,8 @@ dist.init_process_group("gloo")
 table = torch.arange(1.0, ranks * ranks + 1).view(ranks, ranks)
 outgoing = [value.clone() for value in table[rank].split(1)]
 if fix:
-    received = torch.zeros(ranks)
-    dist.all_to_all_single(received, torch.cat(outgoing))
+    sent, received = torch.cat(outgoing), torch.zeros(ranks)
+    dist.all_to_all_single(received, sent)
 else:
     incoming = [torch.zeros(1) for _ in range(ranks)]
     dist.all_to_all(incoming, outgoing)

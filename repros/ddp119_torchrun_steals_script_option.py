@@ -13,6 +13,9 @@
 # sources = ["https://github.com/pytorch/pytorch/issues/120601", "https://github.com/pytorch/pytorch/issues/126179"]
 # needs = { launcher = "torchrun", args = ["--logs", "runs"], min-ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'error: ambiguous option: --\S+ could match --' }]
+# explained = [
+#   { message = "'NoneType' object has no attribute 'get'", frame = 'in to_map', when = ["torch<2"], cause = "This torch's launcher cannot start workers on Python 3.11, where iterating its Std flags leaves out the default for --redirects." },
+# ]
 #
 # [tool.ddp-repros.fixes]
 # separator = { summary = "Put -- before the script's name.", launcher-args = ["--"] }

@@ -16,6 +16,9 @@
 #   { message = 'Gloo connectFullMesh failed' },
 #   { device = "cuda", message = 'nccl(Remote|System)Error.*socket\w*Connect' },
 # ]
+# explained = [
+#   { message = "'NoneType' object has no attribute 'get'", frame = 'in to_map', when = ["torch<2"], cause = "This torch's launcher cannot start workers on Python 3.11, where iterating its Std flags leaves out the default for --redirects." },
+# ]
 # decide = "Does it happen only after torchrun has restarted the workers (TORCHELASTIC_RESTART_COUNT above 0)?"
 #
 # [tool.ddp-repros.fixes]
@@ -73,12 +76,12 @@ for index in range(16):
         dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=timeout)
     value = torch.tensor([rank + 1.0], device=device)
     dist.all_reduce(value, group=dist.new_group(timeout=timeout) if index else None)
-    sums.append(value.item())
+    sums.append(value)
 
 dist.barrier()
 if attempt == 0:
     sys.exit(3)
 
-print(f"sums: got={sums} right={[sum(range(1, ranks + 1))] * 16}")
+print(f"sums: got={torch.cat(sums).tolist()} right={[sum(range(1, ranks + 1))] * 16}")
 dist.barrier()
 dist.destroy_process_group()

@@ -15,6 +15,7 @@
 # signature = [
 #   { device = "cpu", hang = ['\.backward\(\)', 'dist\.barrier\(\)'] },
 #   { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)'] },
+#   { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
 # ]
 # decide = "Do the ranks have different numbers of batches? Print len(loader) on each."
 #

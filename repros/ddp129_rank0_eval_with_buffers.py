@@ -15,6 +15,7 @@
 # signature = [
 #   { device = "cpu", hang = ['_sync_module_buffers', 'dist\.barrier\(\)'] },
 #   { device = "cuda", hang = ['OpType=(BROADCAST|ALLREDUCE|BARRIER)'] },
+#   { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
 # ]
 # decide = "Does only rank 0 call the wrapper for evaluation, on a model that has buffers?"
 #

@@ -18,6 +18,7 @@
 # signature = [
 #   { device = "cpu", hang = ['\.backward\(\)', 'dist\.barrier\(\)'] },
 #   { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)'] },
+#   { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
 # ]
 # decide = "Can one rank skip a backward by itself, as on a loss that is not finite? Count the backward calls on each."
 #

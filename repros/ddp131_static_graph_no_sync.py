@@ -25,7 +25,8 @@ Symptom: with gradient accumulation, the very first backward trips an internal a
 Cause: `static_graph=True` always reduces at the end of the first backward, but a forward under `no_sync()` has not
 prepared the reducer for it.
 
-Fix: drop `static_graph`, or run one ordinary step first.
+Fix: drop `static_graph`, or run one ordinary step first. The second does not help before torch 2.1, where the assertion
+trips in the first `no_sync()` backward that follows an ordinary one.
 """
 
 import argparse
@@ -55,9 +56,11 @@ if fix == "ordinary-step-first":
     ddp(batch[rank]).sum().backward()
     model.zero_grad()
 
-with ddp.no_sync():
+for _ in range(2):
+    model.zero_grad()
+    with ddp.no_sync():
+        ddp(batch[rank]).sum().backward()
     ddp(batch[rank]).sum().backward()
-ddp(batch[rank]).sum().backward()
 
 print(f"gradient: got={model.weight.grad.item()} right={single.weight.grad.item()}")
 dist.barrier()

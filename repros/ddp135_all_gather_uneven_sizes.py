@@ -47,7 +47,9 @@ if fix:
     dist.all_gather_object(gathered, parts[rank])
 else:
     dist.all_gather(gathered, parts[rank])
-dist.barrier()
+# Held to the end: if a gloo thread frees the gather's tensors, destroy_process_group can deadlock with it.
+closing = dist.barrier(async_op=True)
+closing.wait()
 
 print(f"gathered: got={[part.tolist() for part in gathered]} right={[part.tolist() for part in parts]}")
 dist.destroy_process_group()

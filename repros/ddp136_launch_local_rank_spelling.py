@@ -13,6 +13,9 @@
 # sources = ["https://github.com/huggingface/pytorch-image-models/issues/1728"]
 # needs = { launcher = "torch.distributed.launch", min-ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'error: unrecognized arguments: --local-rank=' }]
+# explained = [
+#   { message = "'NoneType' object has no attribute 'get'", frame = 'in to_map', when = ["torch<2"], cause = "This torch's launcher cannot start workers on Python 3.11, where iterating its Std flags leaves out the default for --redirects." },
+# ]
 #
 # [tool.ddp-repros.fixes]
 # both-spellings = "Declare both --local-rank and --local_rank."

@@ -13,6 +13,9 @@
 # sources = ["https://github.com/pytorch/pytorch/issues/40403"]
 # needs = { device = "cuda", ranks = 1, backend = "gloo", launcher = "torchrun" }
 # signature = [{ message = 'Cannot re-initialize CUDA in forked subprocess' }]
+# explained = [
+#   { message = "'NoneType' object has no attribute 'get'", frame = 'in to_map', when = ["torch<2"], cause = "This torch's launcher cannot start workers on Python 3.11, where iterating its Std flags leaves out the default for --redirects." },
+# ]
 #
 # [tool.ddp-repros.fixes]
 # spawn = "Start the workers with the spawn method."
