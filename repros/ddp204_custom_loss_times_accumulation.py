@@ -19,6 +19,7 @@
 #
 # [tool.ddp-repros.fixes]
 # no-loss-kwargs = "Set trainer.model_accepts_loss_kwargs = False."
+# pass-count = "Build the override on Trainer.compute_loss, and pass num_items_in_batch on to it."
 # declare-unscaled = "Set trainer.loss_is_scaled_for_ga = False."
 #
 # [[tool.ddp-repros.explained]]
@@ -34,8 +35,8 @@ Cause: if the model's `forward` takes loss keywords, Trainer expects a loss alre
 count for the whole step, and adds the micro-batches up. An override that drops the count returns a mean for each.
 trl's `DPOTrainer` once did the same.
 
-Fix: tell Trainer that the loss is a plain mean, with `loss_is_scaled_for_ga = False` where it exists, or else with
-`model_accepts_loss_kwargs = False`. The second has no effect on transformers 4.46.3.
+Fix: pass the count on, or tell Trainer that the loss is a plain mean: `loss_is_scaled_for_ga = False` where it exists,
+or else `model_accepts_loss_kwargs = False`. The last has no effect on transformers 4.46.3.
 """
 
 import argparse
@@ -51,7 +52,7 @@ from torch.nn.utils import parameters_to_vector
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 parser = argparse.ArgumentParser()
-parser.add_argument("--fix", choices=["no-loss-kwargs", "declare-unscaled"])
+parser.add_argument("--fix", choices=["no-loss-kwargs", "pass-count", "declare-unscaled"])
 fix = parser.parse_args().fix
 if fix == "declare-unscaled" and not hasattr(Trainer, "loss_is_scaled_for_ga"):
     sys.exit("skip: this Trainer has no loss_is_scaled_for_ga")
@@ -63,7 +64,9 @@ dist.init_process_group("nccl" if cuda else "gloo")
 
 
 class MeanLossTrainer(Trainer):
-    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+    def compute_loss(self, model, inputs, **count):
+        if fix == "pass-count":
+            return super().compute_loss(model, inputs, **count)
         return model(**inputs).loss
 
 
@@ -77,12 +80,14 @@ config = getattr(transformers, "LlamaConfig", transformers.GPTNeoXConfig)  # Lla
 sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 model = AutoModelForCausalLM.from_config(config(vocab_size=32, **sizes))
 ids = torch.randint(1, 32, (4 * ranks, 6))
+labels = ids.clone()
+labels[:, 0] = -100  # never predicted, yet some releases would count it as a token
 single = copy.deepcopy(model)
-single(input_ids=ids, labels=ids).loss.backward()
+single(input_ids=ids, labels=labels).loss.backward()
 start = parameters_to_vector(model.parameters())
 right = parameters_to_vector(p.grad for p in single.parameters()).norm().item()
 
-trainer = MeanLossTrainer(model, args, train_dataset=[{"input_ids": row, "labels": row} for row in ids])
+trainer = MeanLossTrainer(model, args, train_dataset=[{"input_ids": x, "labels": y} for x, y in zip(ids, labels)])
 if fix == "no-loss-kwargs":
     trainer.model_accepts_loss_kwargs = False
 if fix == "declare-unscaled":

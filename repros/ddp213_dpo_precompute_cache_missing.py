@@ -23,7 +23,8 @@ Symptom: with `precompute_ref_log_probs=True` and an in-memory dataset, every ra
 `FileNotFoundError: Failed to open local file` for a cache file in a temporary directory.
 
 Cause: rank 0 writes the log-probabilities to the dataset's cache directory, and every rank reads them back. For a
-dataset with no files, that is a temporary directory of each process's own.
+dataset with no files, that is a temporary directory of each process's own. trl 1.7 writes no file at all
+for such a dataset, so there rank 0 fails too.
 
 Fix: load the dataset from a directory that all ranks share.
 
@@ -31,6 +32,7 @@ Note: the report has the same error from another trigger.
 """
 
 import argparse
+import copy
 import inspect
 import math
 import os
@@ -83,7 +85,7 @@ if hasattr(trl, "DPOConfig"):
 else:
     keywords = {"args": TrainingArguments(".", **options), "max_prompt_length": 8, **dpo}
 keywords["processing_class" if "processing_class" in known else "tokenizer"] = tokenizer
-loss = trl.DPOTrainer(model, train_dataset=pairs, **keywords).train().training_loss
+loss = trl.DPOTrainer(model, copy.deepcopy(model), train_dataset=pairs, **keywords).train().training_loss
 
 # The policy starts as the reference, so with the right log-probabilities every margin is 0.
 print(f"first loss: got={loss} right={math.log(2)}")

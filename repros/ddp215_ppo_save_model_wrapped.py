@@ -16,13 +16,20 @@
 #
 # [tool.ddp-repros.fixes]
 # unwrap = "Set trainer.model = trainer.accelerator.unwrap_model(trainer.model) before saving."
+#
+# [[tool.ddp-repros.explained]]
+# when = ["trl>=0.29"]
+# message = 'Some tensors share memory.*critic_backbone'
+# frame = 'save_model'
+# cause = "This trl finds no policy on the DDP wrapper and tries to save the whole wrapper, whose shared value-model tensors safetensors refuses."
 # ///
 """PPOTrainer.save_model reads the policy from the DDP wrapper
 
 Symptom: `save_model` raises `'DistributedDataParallel' object has no attribute 'policy'`.
 
 Cause: unlike Trainer, PPOTrainer keeps the wrapped model in `self.model`. Its `save_model` then reads
-`self.model.policy`, and DDP does not pass attribute reads on to its module.
+`self.model.policy`, and DDP does not pass attribute reads on to its module. Later releases test for the attribute
+first, try to save the whole wrapper, and raise `Some tensors share memory` instead.
 
 Fix: unwrap `trainer.model` before saving.
 
