@@ -212,7 +212,7 @@ def test_what_a_box_cannot_run_has_a_reason(present, needs, ranks, reason):
 
 @pytest.mark.parametrize(("present", "workers"), [(1, 1), (2, 1), (3, 1), (8, 4)])
 def test_there_is_a_worker_for_each_pair_of_gpus(present, workers):
-    assert default_workers([job(present, {"gpus": 1})] * 20) == workers
+    assert default_workers(20, gpus=present) == workers
 
 
 @pytest.mark.parametrize(
