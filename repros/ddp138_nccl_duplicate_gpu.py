@@ -21,11 +21,13 @@
 # ///
 """Two NCCL ranks on one GPU
 
-Symptom: the first collective fails with an NCCL usage error.
+Symptom: setting up NCCL, at the first collective or before it, fails with a usage error.
 
 Cause: both ranks select device 0, and an NCCL communicator takes each GPU only once.
 
 Fix: give each rank its own GPU. With too few GPUs, use gloo.
+
+Note: the script hides every GPU but the first, as a job with too few would find it.
 """
 
 import argparse
@@ -39,6 +41,8 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fix", choices=["own-gpu", "gloo"])
 fix = parser.parse_args().fix
 
+if fix != "own-gpu":
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
 needed = ranks if fix == "own-gpu" else 1
 if gpus < needed:

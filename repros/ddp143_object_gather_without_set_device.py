@@ -1,9 +1,9 @@
 # /// script
 # requires-python = "==3.11.*"
-# dependencies = ["torch==2.16.0", "numpy"]
+# dependencies = ["torch==2.14.1", "numpy"]
 #
 # [tool.uv]
-# exclude-newer = "2026-12-31T00:00:00Z"
+# exclude-newer = "2026-10-10T00:00:00Z"
 #
 # [tool.ddp-repros]
 # id = "DDP143"
@@ -29,6 +29,8 @@ Cause: on NCCL, object collectives stage their bytes on the current CUDA device.
 `set_device` is called; moving the model to another device does not change it.
 
 Fix: call `torch.cuda.set_device(local_rank)` before any collective.
+
+Note: from torch 2.15 the NCCL backend picks its GPU from `LOCAL_RANK`, so the mistake may show differently there.
 """
 
 import argparse
