@@ -16,25 +16,31 @@
 # ]
 # needs = { packages = ["accelerate", "transformers"] }
 # signature = [
-#     { device = "cpu", hang = ['_inner_training_loop[^\n]*\s+dist\.barrier\(\)', 'dist\.barrier\(closing\)'] },
-#     { device = "cuda", hang = ['OpType=ALLREDUCE'] },
+#     { device = "cpu", hang = ['_inner_training_loop[^\n]*\s+dist\.barrier\(\)', 'in store_flos'] },
+#     { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER|_?ALLGATHER)'] },
 # ]
 # decide = "With load_best_model_at_end, trainer.state.best_model_checkpoint is a path on rank 0 and None on another rank."
 #
 # [tool.ddp-repros.fixes]
 # barrier-after-save = "Override save_model to end with a barrier."
+#
+# [[tool.ddp-repros.explained]]
+# cause = "This Trainer's ranks race to rename the checkpoint first: see checkpoint-rename-race."
+# when = ["transformers==4.36.0"]
+# message = 'tmp-checkpoint-2'
 # ///
 """load_best_model_at_end hangs when the last checkpoint is the best
 
-Symptom: training reaches its last step and saves. Rank 0 then never returns from `train()`, while the others do.
+Symptom: training reaches its last step and saves, but `train()` never returns. Rank 0 is in a barrier, and another
+rank is in the all-gather of `store_flos`.
 
 Cause: each rank records the best checkpoint only if its directory exists, and does not wait for rank 0 to create it.
 A rank that looks too early keeps `best_model_checkpoint=None` and skips the barrier before the best model is loaded.
 
 Fix: put a barrier after `save_model`, as transformers does from 4.57.
 
-Note: rank 0 plays a slow disk: it holds its save until rank 1 has gone past, for two seconds at most. The closing
-barrier has a group of its own, so that it cannot stand in for the barrier that rank 1 skipped.
+Note: the ranks start the save together, and rank 0 then plays a slow disk: it waits until rank 1 has gone past, for
+two seconds at most.
 """
 
 import argparse
@@ -58,7 +64,6 @@ if cpu:
 else:
     torch.cuda.set_device(rank)
 dist.init_process_group("gloo" if cpu else "nccl", timeout=timedelta(seconds=60))
-closing = dist.new_group(backend="gloo")
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)
 
@@ -74,6 +79,7 @@ class Model(torch.nn.Module):
 
 class SlowDiskTrainer(Trainer):
     def save_model(self, output_dir, **kwargs):
+        dist.barrier()
         # Rank 1 creates the directory for its RNG file just after it has looked for it.
         deadline = time.monotonic() + 2
         while rank == 0 and not os.path.exists(output_dir) and time.monotonic() < deadline:
@@ -96,5 +102,5 @@ SlowDiskTrainer(model, args, train_dataset=rows, eval_dataset=rows).train()
 
 # Each step halves the distance from 0 to the label.
 print(f"weight: got={model.weight.item()} right={1 - 0.5**2}")
-dist.barrier(closing)
+dist.barrier()
 dist.destroy_process_group()

@@ -15,14 +15,18 @@
 #     "https://github.com/huggingface/transformers/issues/28015",
 # ]
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
-# signature = [{ message = '(No such file or directory|Directory not empty): [^\n]*tmp-checkpoint-\d+' }]
+# signature = [
+#     { message = '(No such file or directory|Directory not empty): [^\n]*tmp-checkpoint-\d+' },
+#     { message = 'Parent directory [^\n]*tmp-checkpoint-\d+ does not exist' },
+# ]
 #
 # [tool.ddp-repros.fixes]
 # no-staging = "Create each checkpoint-N directory beforehand, with a file in it, which turns staging off."
 # ///
 """Every rank renames the staging checkpoint
 
-Symptom: saving a checkpoint raises `FileNotFoundError` or `Directory not empty` on `tmp-checkpoint-N`.
+Symptom: saving a checkpoint fails on `tmp-checkpoint-N`, with `FileNotFoundError`, `Directory not empty` or
+`Parent directory ... does not exist`.
 
 Cause: transformers 4.36.0 writes a checkpoint to `tmp-checkpoint-N`, and then every rank renames that directory,
 without waiting for the others. Only the first rename can succeed.

@@ -33,6 +33,7 @@ import argparse
 import inspect
 import os
 import tempfile
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -51,6 +52,9 @@ dist.init_process_group("gloo" if cpu else "nccl")
 directory = [tempfile.mkdtemp()]
 if fix:
     dist.broadcast_object_list(directory)
+    # Directories that are not empty keep checkpoint-rename-race out of the way.
+    for step in (1, 2, 3):
+        Path(directory[0], f"checkpoint-{step}", "placeholder").mkdir(parents=True, exist_ok=True)
 
 
 class Model(torch.nn.Module):

@@ -33,6 +33,7 @@ import argparse
 import inspect
 import os
 import tempfile
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -53,6 +54,8 @@ else:
 dist.init_process_group("gloo" if cpu else "nccl")
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)
+# A directory that is not empty keeps checkpoint-rename-race out of the way.
+Path(directory[0], "checkpoint-2", "placeholder").mkdir(parents=True, exist_ok=True)
 
 
 class Model(torch.nn.Module):

@@ -38,6 +38,7 @@ import argparse
 import inspect
 import os
 import tempfile
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -56,6 +57,9 @@ else:
 dist.init_process_group("gloo" if cpu else "nccl")
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)
+# Directories that are not empty keep checkpoint-rename-race out of the way.
+for step in (2, 4, 6, 8):
+    Path(directory[0], f"checkpoint-{step}", "placeholder").mkdir(parents=True, exist_ok=True)
 
 
 class Model(torch.nn.Module):

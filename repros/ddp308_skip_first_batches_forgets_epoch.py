@@ -16,6 +16,11 @@
 #
 # [tool.ddp-repros.fixes]
 # set-epoch-after = "Call set_epoch on the loader that skip_first_batches returns."
+#
+# [[tool.ddp-repros.explained]]
+# cause = "In this accelerate, set_epoch on a sharded loader never reaches the sampler, with or without skipping."
+# when = ["accelerate==0.25.0"]
+# wrong = "got == [3, 4] and right == [7, 8]"
 # ///
 """skip_first_batches goes back to epoch 0
 

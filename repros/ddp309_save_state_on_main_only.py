@@ -14,7 +14,7 @@
 # needs = { packages = ["accelerate"] }
 # signature = [
 #     { device = "cpu", hang = ['save_state[^\n]*\s+self\.wait_for_everyone\(\)', 'accelerator\.backward\('] },
-#     { device = "cuda", hang = ['OpType=ALLREDUCE'] },
+#     { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)'] },
 # ]
 # decide = "Rank 0 is inside Accelerator.save_state, and no other rank is."
 #

@@ -14,7 +14,7 @@
 # needs = { packages = ["accelerate", "transformers"] }
 # signature = [
 #     { device = "cpu", hang = ['in (training_step|evaluation_loop)', 'in (barrier|store_flos)'] },
-#     { device = "cuda", hang = ['OpType=(ALLREDUCE|_?ALLGATHER)'] },
+#     { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER|_?ALLGATHER)'] },
 # ]
 # decide = "The metric named by metric_for_best_model differs between ranks, and one rank has left the training loop."
 #
@@ -36,6 +36,7 @@ import inspect
 import os
 import tempfile
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -53,6 +54,9 @@ else:
 dist.init_process_group("gloo" if cpu else "nccl", timeout=timedelta(seconds=60))
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)
+# Directories that are not empty keep checkpoint-rename-race out of the way.
+for step in (1, 2, 3, 4):
+    Path(directory[0], f"checkpoint-{step}", "placeholder").mkdir(parents=True, exist_ok=True)
 
 
 class Model(torch.nn.Module):

@@ -12,24 +12,18 @@
 # library = "transformers"
 # sources = []
 # needs = { device = "cpu", max-ranks = 8, packages = ["accelerate", "transformers"] }
-# signature = [{ message = "don't know how to restore data location of .*tagged with cpu:0" }]
+# signature = [{ message = "don't know how to restore data location of .*tagged with cpu:[0-9]" }]
 #
 # [tool.ddp-repros.fixes]
 # plain-cpu-device = "Set ACCELERATE_TORCH_DEVICE=cpu, so that the device has no index."
-# register-location = "Register a deserializer that accepts cpu:0, with torch.serialization.register_package."
-#
-# [[tool.ddp-repros.explained]]
-# cause = "This Trainer cannot load its own RNG file on torch 2.6 or later: see resume-rng-weights-only."
-# when = ["torch>=2.6", "transformers==4.44.2"]
-# message = 'Weights only load failed'
-# frame = '_load_rng_state'
+# register-location = "Register a deserializer that accepts cpu:N, with torch.serialization.register_package."
 # ///
 """Trainer cannot resume a multi-process run on CPU
 
 Symptom: `train(resume_from_checkpoint=...)` raises `don't know how to restore data location of
 torch.storage.UntypedStorage (tagged with cpu:0)`.
 
-Cause: accelerate names the device of a CPU rank `cpu:0`. With several ranks, Trainer loads the optimizer's state onto
+Cause: accelerate gives a CPU rank a device with an index. With several ranks, Trainer loads the optimizer state onto
 that device, and `torch.load` knows only the location `cpu`.
 
 Fix: upgrade transformers, set `ACCELERATE_TORCH_DEVICE=cpu`, or teach `torch.load` the location.
@@ -39,6 +33,7 @@ import argparse
 import inspect
 import os
 import tempfile
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -50,12 +45,15 @@ fix = parser.parse_args().fix
 if fix == "plain-cpu-device":
     os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
 if fix == "register-location":
-    torch.serialization.register_package(11, lambda _: None, lambda data, place: data if place == "cpu:0" else None)
+    torch.serialization.register_package(11, lambda _: None, lambda data, place: data if "cpu:" in place else None)
 
 os.environ["ACCELERATE_USE_CPU"] = "true"
+os.environ["TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"] = "1"  # keeps resume-rng-weights-only out of the way
 dist.init_process_group("gloo")
 directory = [tempfile.mkdtemp() if dist.get_rank() == 0 else None]
 dist.broadcast_object_list(directory)
+# A directory that is not empty keeps checkpoint-rename-race out of the way.
+Path(directory[0], "checkpoint-2", "placeholder").mkdir(parents=True, exist_ok=True)
 
 
 class Model(torch.nn.Module):
