@@ -27,7 +27,7 @@
 
 Symptom: started from a debugger, a rank dies while dynamo compiles the first forward. On CPU it is a SIGSEGV in an
 inductor kernel. On CUDA the report has an illegal memory access, raised as dynamo restores the CUDA RNG state.
-Later releases catch the read, and say that they cannot access a FakeTensor's data pointer.
+torch 2.4 to 2.15 catch the read, and say that they cannot access a FakeTensor's data pointer.
 
 Cause: DDPOptimizer cuts the graph at bucket boundaries and calls each compiled piece once on fake tensors. A flag keeps
 that call away from the real kernels, and a guard object local to `run_node` clears the flag in `__del__`. A debugger
