@@ -37,5 +37,6 @@ axes:
 # `all` is always defined.
 groups:
   minimal: [torch-2.3, torch-2.1.2-nccl-2.14.3]
-  founding: [torch-1.13, torch-2.0, torch-2.1.2-nccl-2.14.3, torch-2.3, torch-2.3.1-transformers-4.44.2, torch-2.16]
+  founding: [torch-1.13, torch-2.0, torch-2.1.2-nccl-2.14.3, torch-2.3, torch-2.3.1-transformers-4.44.2,
+             torch-2.11, torch-2.14, torch-2.15, torch-2.16]
   recent: [torch-2.14, torch-2.15, torch-2.16]

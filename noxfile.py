@@ -20,7 +20,9 @@ def harness(session: nox.Session, *arguments: str) -> None:
     # nox passes no signal on, so the harness is told to end when nox does.
     variables = {"DDP_REPROS_PARENT": str(os.getpid())}
     python = sys.executable if INSTALLED else "python"
-    session.run(python, "-m", "ddp_repros", *arguments, *session.posargs, env=variables, stderr=None)
+    session.run(
+        python, "-m", "ddp_repros", *arguments, *session.posargs, env=variables, stderr=None, interrupt_timeout=30
+    )
 
 
 @nox.session(venv_backend=BACKEND)

@@ -18,6 +18,10 @@
 #   { message = 'Cannot access data pointer of Tensor \(e\.g\. FakeTensor, FunctionalTensor\)', frame = '_dynamo/backends/distributed\.py", line \d+, in run_node.* in call\n' },
 # ]
 # decide = "The job was started from a debugger, and runs clean without it or with torch._dynamo.config.optimize_ddp = False."
+# in-logs = [
+#   { message = 'CUDA error: an illegal memory access was encountered', context = '_dynamo|_inductor' },
+#   { message = 'InternalTorchDynamoError: CUDA error: an illegal memory access', context = 'pydevd|debugpy', likely = true },
+# ]
 #
 # [tool.ddp-repros.fixes]
 # no-ddp-optimizer = "Set torch._dynamo.config.optimize_ddp = False."
@@ -114,5 +118,6 @@ output.sum().backward()
 print(
     f"gradient norms: got={[p.grad.norm().item() for p in model.parameters()]} right={[g.norm().item() for g in eager]}"
 )
-dist.barrier()
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
+closing.wait()
 dist.destroy_process_group()

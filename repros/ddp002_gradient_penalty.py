@@ -14,6 +14,10 @@
 # needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ message = 'modified by an inplace operation: \[torch\.(cuda\.)?LongTensor \[1, \d+\]\] is at version \d+; expected version \d+' }]
 # decide = "The DDP model is called twice before one backward, and the error goes with broadcast_buffers=False."
+# in-logs = [
+#   { message = 'modified by an inplace operation: \[torch\.(cuda\.)?LongTensor \[1, \d+\]\] is at version', likely = true },
+#   { message = 'modified by an inplace operation' },
+# ]
 #
 # [tool.ddp-repros.fixes]
 # no-buffer-broadcast = "Pass broadcast_buffers=False to DDP (recent torch calls it forward_sync_buffers)."
@@ -78,5 +82,6 @@ accelerator.backward(penalised_loss(ddp, *(part[rank::ranks] for part in batch))
 
 error = (take_gradient(model) - single).norm() / single.norm()
 print(f"relative distance from the single-process gradient: got={error.item():.4f} right=0.0")
-dist.barrier()
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
+closing.wait()
 dist.destroy_process_group()

@@ -14,6 +14,7 @@
 # needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers", "peft", "trl"] }
 # signature = [{ message = 'Expected to mark a variable ready only once.*has been marked as ready twice', frame = 'torch/utils/checkpoint\.py' }]
 # decide = "The model is a PeftModel, and model.is_gradient_checkpointing is already True before the trainer is built."
+# in-logs = [{ message = 'with name \S+lora_[AB]\S+ has been marked as ready twice', likely = true }]
 #
 # [tool.ddp-repros.fixes]
 # non-reentrant = "Give use_reentrant=False to the call that switches checkpointing on in the model."
@@ -104,6 +105,6 @@ trainer.train()
 step = torch.cat(weights).cpu()
 error = (step / step.norm() + single / single.norm()).norm()
 print(f"distance from the single-process step's direction: got={error.item():.3f} right=0.0")
-closing = dist.barrier(async_op=True)  # Held, so that no gloo thread is left to free tensors during the shutdown.
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
 closing.wait()
 dist.destroy_process_group()

@@ -104,6 +104,6 @@ if not options.no_watchdog:
 print(f"correct tokens: got={trainer.evaluate(rows)['eval_correct']} right={labels.numel()}")
 print(f"ranks evaluating: got={args.world_size} right={os.environ['WORLD_SIZE']}")
 if dist.is_initialized():
-    closing = dist.barrier(async_op=True)  # Held, so that no gloo thread is left to free tensors during the shutdown.
+    closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
     closing.wait()
     dist.destroy_process_group()

@@ -16,6 +16,7 @@
 # cpu-label = "validation only"
 # signature = [{ message = 'Invalid config blocking attribute value -2147483648' }]
 # explained = [{ message = 'undefined symbol: nccl\w+', cause = "This NCCL is too old for torch to be imported at all (nccl-undefined-symbol)." }]
+# in-logs = [{ message = 'ncclInvalidArgument', decide = "With NCCL_DEBUG=WARN, does NCCL name the config's blocking attribute? ddp-repros doctor shows which NCCL is loaded." }]
 #
 # [tool.ddp-repros.fixes]
 # own-nccl = { summary = "Remove every nvidia-nccl package, then reinstall the one that torch requires.", reinstall = ["nvidia-nccl-*"] }
@@ -87,5 +88,6 @@ ddp = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False).to(device))
 ddp(batch[rank]).sum().backward()
 
 print(f"gradient: got={ddp.module.weight.grad.item()} right={batch.mean().item()}")
-dist.barrier()
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
+closing.wait()
 dist.destroy_process_group()

@@ -56,5 +56,6 @@ ddp = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False).to(device))
 ddp(batch[rank]).sum().backward()
 
 print(f"gradient: got={ddp.module.weight.grad.item()} right={batch.mean().item()}")
-dist.barrier()
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
+closing.wait()
 dist.destroy_process_group()

@@ -12,7 +12,7 @@ dist.init_process_group("gloo")
 FINISH = """
 print("done: got=1 right=1")
 dist.barrier()
-closing = dist.barrier(async_op=True)  # Kept: gloo can deadlock at shutdown if its own thread frees this.
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
 closing.wait()
 dist.destroy_process_group()
 """

@@ -71,8 +71,10 @@ def run(
     slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm array task for each stack.")] = False,
     partition: Slurm = None,
     account: Slurm = None,
-    gpus: Annotated[int | None, Option(min=1, help="With --slurm: GPUs for each task (default 2).")] = None,
-    time: Annotated[int | None, Option(min=1, metavar="MINUTES", help="With --slurm: each task's limit.")] = None,
+    gpus: Annotated[int | None, Option(min=1, help="With --slurm: GPUs for each task (default --ranks, or 2).")] = None,
+    time: Annotated[
+        int | None, Option(min=1, metavar="MINUTES", help="With --slurm: each task's limit (default 60).")
+    ] = None,
     default_group: Annotated[list[str] | None, Option(hidden=True)] = None,
     default_repro: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:

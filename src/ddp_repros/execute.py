@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from ddp_repros import compare, gpus, paths, record
+from ddp_repros import compare, gpus, health, record
 from ddp_repros.cell import Cell
 from ddp_repros.environments import build, uv
 from ddp_repros.environments.environment import Environment, Facts, fingerprint
@@ -20,15 +20,17 @@ from ddp_repros.errors import explain
 from ddp_repros.files import write_atomically
 from ddp_repros.jobs import Job
 from ddp_repros.judge import Verdict, judge
-from ddp_repros.launch.observation import Launch
+from ddp_repros.launch.observation import Launch, Observation
 from ddp_repros.launch.observe import observe
 from ddp_repros.launch.warm import Servers
 from ddp_repros.matrix import Stack
 from ddp_repros.redact import excerpt
-from ddp_repros.repro import catalogue
 
-# A user's settings of these would change a repro's verdict. NCCL_* stay: a box may need them.
-_TUNING = re.compile(r"(TORCH|TORCHDYNAMO|TORCHINDUCTOR|ACCELERATE)_.*|PYTHON(WARNINGS|OPTIMIZE|HASHSEED)")
+# A user's settings of these would change a repro's verdict. NCCL's own stay: a box may need them.
+_TUNING = re.compile(
+    r"(TORCH|TORCHDYNAMO|TORCHINDUCTOR|ACCELERATE)_.*|PYTHON(WARNINGS|OPTIMIZE|HASHSEED)"
+    r"|NCCL_(ASYNC_ERROR_HANDLING|BLOCKING_WAIT|DESYNC_DEBUG)"
+)
 
 
 def _variables(job: Job, environment: Environment) -> dict[str, str]:
@@ -46,7 +48,7 @@ def _variables(job: Job, environment: Environment) -> dict[str, str]:
             "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
             "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
         }
-    return variables | ({"CUDA_VISIBLE_DEVICES": ""} if job.request.device == "cpu" else {})
+    return variables | ({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if job.request.gpus else {"CUDA_VISIBLE_DEVICES": ""})
 
 
 def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], logs: Path) -> Launch:
@@ -54,6 +56,7 @@ def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], lo
     option = ["--fix", job.fix_name] if job.fix_name and fix and not fix.reinstall else []
     return Launch(
         python=environment.python,
+        torch=job.stack.pins["torch"],
         script=job.repro.path,
         ranks=job.ranks,
         launcher=job.launcher,
@@ -61,7 +64,7 @@ def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], lo
         timeout=job.request.timeout or needs.timeout,
         logs=logs,
         backend=job.backend,
-        gpus=tuple(gpu.uuid for gpu in reserved),
+        gpus=gpus.selectors(reserved, job.stack.pins["torch"]),
         arguments=(*needs.args, *option, *job.request.arguments),
         launcher_arguments=needs.launcher_args + (fix.launcher_args if fix else ()),
         packages=tuple(map(uv.name_of, needs.packages)),
@@ -84,7 +87,8 @@ def _cell(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any) -
         backend=job.backend,
         hardware=job.hardware,
         date=datetime.datetime.now(datetime.UTC).date(),
-        digest=job.repro.digest,
+        # With arguments of the user's it is another experiment, which is never compared or recorded.
+        digest=job.repro.digest + "+arguments" * bool(job.request.arguments),
         evidence=excerpt(verdict.evidence),
         cause=verdict.cause,
         label=header.cpu_label if header and shown else None,
@@ -142,42 +146,20 @@ class Executor:
             self._ready[reinstall] = _Ready(environment, Facts.model_validate(answer))
         return self._ready[reinstall]
 
-    def _check_health(self, job: Job, launch: Launch, facts: Facts) -> Verdict:
-        """One healthy step on the same devices. If it fails as a repro says it would, that is the cause."""
-        step = Launch(
-            python=launch.python,
-            script=paths.INSTACK / "healthy.py",
-            ranks=launch.ranks,
-            launcher="warm" if launch.launcher == "warm" else "torchrun",
-            variables={key: value for key, value in launch.variables.items() if key not in job.repro.needs.env},
-            timeout=300,
-            logs=self._folder / job.stack.name / f"health-{launch.ranks}-ranks",
-            backend=launch.backend if len(launch.gpus) == launch.ranks else "gloo",
-            gpus=launch.gpus,
-            cwd=launch.cwd,
-        )
-        step = replace(step, arguments=(step.backend,))
-        for launcher in dict.fromkeys([step.launcher, "torchrun"]):
-            try:
-                seen = observe(replace(step, launcher=launcher), self._servers, self._scratch)
-            except ConnectionError:
-                continue
-            if (verdict := judge(seen, None, job.request.device)).outcome == "pass":
-                return verdict
-        known = (repro for repro in catalogue() if not repro.needs.health_check)
-        culprit = next((each for each in known if judge(seen, each.header, job.request.device).outcome == "fail"), None)
-        cause = f"blocked by {culprit.id}: this stack cannot take a DDP step" if culprit else None
-        return Verdict("error", f"the stack cannot take a healthy DDP step: {verdict.evidence}", cause)
+    def _observe(self, launch: Launch) -> Observation:
+        return observe(launch, self._servers, self._scratch)
+
+    def _health(self, job: Job, launch: Launch, environment: Environment) -> Verdict:
+        step = health.step_before(launch, _variables(job, environment), self._folder / job.stack.name)
+        key = [step.python, step.logs]
+        return Verdict(**self._once(key, lambda: asdict(health.check(step, job.request.device, self._observe))))
 
     def _attempt(self, job: Job, launch: Launch, facts: Facts) -> Cell:
         started, repeats, verdicts = time.monotonic(), job.repro.needs.repeats, []
         for number in range(repeats):
             logs = launch.logs / f"attempt{number + 1}" if repeats > 1 else launch.logs
-            try:
-                seen = observe(replace(launch, logs=logs), self._servers, self._scratch)
-                verdicts.append(judge(seen, job.repro.header, job.request.device, facts.meets))
-            except ConnectionError as error:
-                verdicts.append(Verdict("error", str(error)))
+            seen = self._observe(replace(launch, logs=logs))
+            verdicts.append(judge(seen, job.repro.header, job.request.device, facts.meets))
         worst = min(
             verdicts, key=lambda each: (("error", "fail", "skip", "pass").index(each.outcome), bool(each.cause))
         )
@@ -208,10 +190,9 @@ class Executor:
             with gpus.reserve(job.request.gpus, job.gpu_count) as reserved:
                 launch = _launch(job, ready.environment, reserved, logs)
                 if job.repro.needs.health_check:
-                    key = ["health", launch.python, launch.ranks, launch.gpus]
-                    health = Verdict(**self._once(key, lambda: asdict(self._check_health(job, launch, ready.facts))))
-                    if health.outcome != "pass":
-                        return _cell(job, health, ready.facts)
+                    verdict = self._health(job, launch, ready.environment)
+                    if verdict.outcome != "pass":
+                        return _cell(job, verdict, ready.facts)
                 return self._confirmed(job, launch, ready.facts)
         except uv.BuildError as error:
             return _cell(job, Verdict("error", f"the stack cannot be built: {error}"))

@@ -44,6 +44,11 @@ def _last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2]
 
 
+def _first_words(exception: str) -> str:
+    """The first line, even of a message that starts with a line break."""
+    return re.sub(r":\s+", ": ", exception.strip(), count=1).splitlines()[0]
+
+
 def _first_failed(observation: Observation) -> Rank | None:
     """A rank that lost its peer, or that the launcher stopped, is the cause only where there is no other."""
 
@@ -58,7 +63,7 @@ def first_failure(observation: Observation) -> Failure | None:
     if rank := _first_failed(observation):
         who = f"rank {rank.rank}"
         if rank.exception:
-            return Failure(who, rank.exception, rank.traceback, rank.exception.strip().splitlines()[0])
+            return Failure(who, rank.exception, rank.traceback, _first_words(rank.exception))
         name = _signal_name(rank.status)
         return Failure(who, rank.log, rank.log, name or f"exit status {rank.status}: {_last_line(rank.log)}", name)
     if observation.ending == "exit" and (observation.launcher_status or any(r.status != 0 for r in observation.ranks)):

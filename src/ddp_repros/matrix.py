@@ -22,8 +22,8 @@ MAX_STACKS = 1000
 
 
 def companions(torch: Version) -> tuple[str, str]:
-    """torch needs both at run time without requiring them, and before 2.3 it was built for NumPy 1."""
-    return "numpy<2" if torch.release < (2, 3) else "numpy", "setuptools"
+    """torch needs both without requiring them; before 2.3 it needs NumPy 1 and pkg_resources.packaging."""
+    return ("numpy<2", "setuptools<70") if torch.release < (2, 3) else ("numpy", "setuptools")
 
 
 class Stack(Model):

@@ -31,7 +31,10 @@ def _repro_files(config: pytest.Config) -> list[Path]:
         found += [
             file
             for file in files
-            if file.suffix == ".py" and file.is_file() and script.TABLE.search(file.read_text(errors="replace"))
+            if file.suffix == ".py"
+            and not file.match("test_*")
+            and file.is_file()
+            and script.TABLE.search(file.read_text(errors="replace"))
         ]
     return found
 

@@ -16,7 +16,8 @@ from ddp_repros.files import read_source
 from ddp_repros.header import Fix, Header, Needs
 
 HEADINGS = ("Symptom", "Cause", "Fix", "Note")
-_PLAIN_NEEDS = {"min-ranks": 1, "max-ranks": 1024, "timeout": 600}
+# The limit is past NCCL's default timeout of 10 minutes, so that its watchdog can prove a hang.
+_PLAIN_NEEDS = {"min-ranks": 1, "max-ranks": 1024, "timeout": 900}
 
 
 @dataclass(frozen=True)

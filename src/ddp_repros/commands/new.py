@@ -57,7 +57,7 @@ ddp = DistributedDataParallel(model)
 ddp(torch.full((1,), rank + 1.0, device=device)).sum().backward()
 
 print(f"gradient: got={{model.weight.grad.item()}} right={{(ranks + 1) / 2}}")
-closing = dist.barrier(async_op=True)  # Kept: gloo can deadlock at shutdown if its own thread frees this.
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
 closing.wait()
 dist.destroy_process_group()
 '''

@@ -44,7 +44,7 @@ def main(
     json: bool,
 ) -> int:
     if slurm:
-        from ddp_repros import cluster as clusters
+        import ddp_repros.cluster as clusters
 
         done = clusters.run(*choice.resolve(), options, workers=workers, fresh=fresh, **cluster)
     elif any(cluster.values()):

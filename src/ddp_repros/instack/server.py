@@ -45,6 +45,9 @@ def preload(package: str) -> None:
         # A cell that needs a missing or broken module meets the fault itself, where it is observed.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+    # Old pyarrow starts S3 threads at import. They do not survive a fork, and its exit handler would wait for them.
+    with contextlib.suppress(KeyError, AttributeError):
+        sys.modules["pyarrow.fs"].finalize_s3()
     # Otherwise each rank's collector would touch, and so copy, every page.
     gc.freeze()
     gc.enable()

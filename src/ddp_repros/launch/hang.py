@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from ddp_repros.instack.rank import DUMP_SIGNAL
 from ddp_repros.launch import stacks
 
 TICK = 0.1
-WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*")
+WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*|Aborting process on rank \d+ due to timeout.*")
 # gloo's event loop wakes every 10 ms, and costs a clock tick now and then.
 IDLE_CPU_SECONDS = 0.035
 
@@ -90,15 +91,20 @@ class Watch:
         """A blocked rank spins, so the proof is the watchdog's. It also fires on a slow peer: no rank may move."""
         older: Stacks = {}
         newer: Stacks = {}
-        while True:
-            for _ in range(interval):
-                yield
-                report = WATCHDOG.search(self._output())
-                if report and newer and older == newer and not any(map(_is_waiting_locally, newer.values())):
-                    return {rank: f"{stacks.show(threads)}\n{report[0]}" for rank, threads in newer.items()}
-            latest = yield from self.dump()
-            if not WATCHDOG.search(self._output()):
+        for latest in self._samples(interval):
+            if report := WATCHDOG.search(self._output()):
+                if newer and older == newer and not any(map(_is_waiting_locally, newer.values())):
+                    break
+            elif latest is not None:
                 older, newer = newer, {rank: threads[:1] for rank, threads in latest.items()}
+            yield
+        return {rank: f"{stacks.show(threads)}\n{report and report[0]}" for rank, threads in newer.items()}
+
+    def _samples(self, interval: int) -> Iterator[Stacks | None]:
+        """One item a tick, without end: a dump after every `interval` of them, and otherwise None."""
+        while True:
+            yield from repeat(None, interval)
+            yield (yield from self.dump())
 
 
 def _has_runnable_thread(process: psutil.Process) -> bool:

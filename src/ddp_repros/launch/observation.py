@@ -10,6 +10,8 @@ from ddp_repros.model import Backend
 @dataclass(frozen=True)
 class Launch:
     python: Path
+    # Its version.
+    torch: str
     script: Path
     ranks: int
     launcher: str

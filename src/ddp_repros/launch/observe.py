@@ -62,10 +62,11 @@ def _pump(launcher: Torchrun | Warm, captures: list[Capture], seconds: float) ->
         poller.register(descriptor, select.POLLIN)
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
-        for descriptor, _ in poller.poll(left * 1000):
-            if descriptor not in readers:
-                return
+        ready = [descriptor for descriptor, _ in poller.poll(left * 1000)]
+        for descriptor in readers.keys() & ready:
             readers[descriptor].read()
+        if launcher.descriptor in ready:
+            return
 
 
 def _attend(
@@ -82,9 +83,11 @@ def _attend(
     proof = watch.nccl() if launch.backend == "nccl" else watch.gloo()
     deadline = time.monotonic() + launch.timeout
     while time.monotonic() < deadline:
+        # Asked first, so that the proof gets to see all that was printed before the end.
+        ended = launcher.poll() is not None
         if proven := advance(proof):
             return "hang", proven
-        if launcher.poll() is not None or _is_stuck_exiting(folder, launch.ranks):
+        if ended or _is_stuck_exiting(folder, launch.ranks):
             return "exit", {}
     dump = watch.dump()
     while (last := advance(dump)) is None:
@@ -93,6 +96,14 @@ def _attend(
 
 
 def observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
+    try:
+        return _observe(launch, servers, scratch)
+    except ConnectionError as error:
+        # The warm server died, as it does if an import crashes.
+        return Observation((), launcher_status=1, launcher_log=str(error))
+
+
+def _observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
     launch.logs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch, prefix="", ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary)

@@ -12,6 +12,11 @@ from ddp_repros.launch.observation import Launch
 ADDRESS = "127.0.0.1"
 
 
+def bridge(torch: str) -> list[str]:
+    """On Python 3.11, torch 1.x cannot parse its own default for these two. Naming an absent rank means the same."""
+    return ["--redirects=9:1", "--tee=9:1"] if torch.startswith("1.") else []
+
+
 class Torchrun:
     def __init__(self, launch: Launch, folder: Path, cwd: Path, port: int, variables: dict[str, str]) -> None:
         module = "torch.distributed.run" if launch.launcher == "torchrun" else launch.launcher
@@ -21,6 +26,7 @@ class Torchrun:
             f"--master_addr={ADDRESS}",
             f"--master_port={port}",
             "--monitor_interval=0.1",
+            *bridge(launch.torch),
             *launch.launcher_arguments,
         ]
         with open(folder / "launcher.out", "wb") as output:

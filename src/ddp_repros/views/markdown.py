@@ -28,8 +28,18 @@ def inline(text: str) -> str:
     return written
 
 
+def _ticks(text: str, fewest: int) -> str:
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def code(text: str) -> str:
+    """A code span on one line."""
+    text = " ".join(text.split())
+    return f"{_ticks(text, 1)} {text} {_ticks(text, 1)}" if "`" in text else f"`{text or ' '}`"
+
+
 def fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = _ticks(text, 3)
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 

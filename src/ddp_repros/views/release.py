@@ -9,7 +9,7 @@ from ddp_repros.cell import Cell
 from ddp_repros.release.bisect import Boundary
 from ddp_repros.release.check import Comparison
 from ddp_repros.repro import Repro
-from ddp_repros.views.quoting import code, prose
+from ddp_repros.views.markdown import code, inline
 from ddp_repros.views.table import outcome
 
 
@@ -20,7 +20,7 @@ def _versions(cell: Cell, but: str = "") -> str:
 def _named(repro: Repro) -> str:
     if not repro.header:
         return code(repro.path.name)
-    return f"{repro.id} ({prose(repro.title)}; {repro.header.category.replace('-', ' ')})"
+    return f"{repro.id} ({inline(repro.title)}; {repro.header.category.replace('-', ' ')})"
 
 
 def _seen(cell: Cell) -> str:
@@ -29,7 +29,7 @@ def _seen(cell: Cell) -> str:
 
 def _lines(comparison: Comparison) -> Iterator[str]:
     changes, subject = comparison.changes, comparison.subject
-    yield f"# {prose(subject.stack.name)} against {prose(comparison.base.name)}\n"
+    yield f"# {inline(subject.stack.name)} against {inline(comparison.base.name)}\n"
     tally = ", ".join(f"{number} {kind}" for kind, number in Counter(change.kind for change in changes).items())
     if not comparison.compared:
         reasons = Counter(cell.headline for cell in comparison.cells).most_common(1)
@@ -37,7 +37,7 @@ def _lines(comparison: Comparison) -> Iterator[str]:
     else:
         yield f"**{tally or 'No change'}** in {len(comparison.pairs)} cells."
     for cell in comparison.disagreements:
-        yield f"\n**The launchers disagree** on {prose(cell.name)}: warm gave {code(cell.disagreement or '')}."
+        yield f"\n**The launchers disagree** on {inline(cell.name)}: warm gave {code(cell.disagreement or '')}."
     for kind, group in groupby(changes, key=lambda change: change.kind):
         yield f"\n## {kind.capitalize()}\n"
         for change in group:
@@ -51,10 +51,10 @@ def _lines(comparison: Comparison) -> Iterator[str]:
     yield "\n## Stacks\n"
     for before, after in comparison.pairs[:1]:
         source = "run here where the record had no cell" if comparison.base_ran_here else "from the record"
-        yield f"- Before ({source}): {prose(_versions(before))}\n- Now: {prose(_versions(after))}"
-        yield f"- Device: {after.device} ({prose(after.hardware)})"
+        yield f"- Before ({source}): {inline(_versions(before))}\n- Now: {inline(_versions(after))}"
+        yield f"- Device: {after.device} ({inline(after.hardware)})"
     forced = ", ".join(f"{name} {old or 'absent'} to {new or 'absent'}" for name, (old, new) in subject.forced.items())
-    yield f"- Also changed: {prose(forced) or 'nothing'}"
+    yield f"- Also changed: {inline(forced) or 'nothing'}"
 
 
 def as_markdown(comparison: Comparison) -> str:
@@ -93,5 +93,5 @@ def bisected(repro: Repro, package: str, boundary: Boundary | None, cells: Mappi
         f"{_named(repro)} {verbs[before.outcome]} on {package} {boundary.before} and {verbs[after.outcome]} on "
         f"{boundary.after}. {between if boundary.untested else 'These are adjacent releases.'} "
         f"The failure{f' ({failing.label})' if failing.label else ''}: {code(failing.headline[:300])}. "
-        f"Run by torchrun on {after.device} with {after.ranks} x {after.backend}, and {prose(others)}."
+        f"Run by torchrun on {after.device} with {after.ranks} x {after.backend}, and {inline(others)}."
     )
