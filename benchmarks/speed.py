@@ -24,7 +24,7 @@ def family(each: Repro) -> str:
         return "hang"
     if each.needs.launcher:
         return "launcher"
-    return "compile" if "torch.compile(" in each.source else "other"
+    return "compile" if each.compiles else "other"
 
 
 def launchers(stack: matrix.Stack) -> bool:

@@ -105,6 +105,8 @@ batch = torch.rand(WIDTH, device=device, requires_grad=True)
 eager = torch.autograd.grad(model(batch).sum(), list(model.parameters()))
 
 torch._inductor.config.cpp.vec_isa_ok = False  # Scalar CPU kernels: probing for vector units takes many seconds.
+if hasattr(torch._inductor.config, "cpp_cache_precompile_headers"):  # That takes longer than these kernels do.
+    torch._inductor.config.cpp_cache_precompile_headers = False
 if options.fix == "no-ddp-optimizer":
     torch._dynamo.config.optimize_ddp = False
 compiled = torch.compile(DistributedDataParallel(model, bucket_cap_mb=1))

@@ -41,7 +41,6 @@ import sys
 
 import torch
 import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
 
 if not dist.is_nccl_available():
     sys.exit("skip: this torch is built without NCCL")
@@ -51,11 +50,10 @@ if gpus:
     torch.cuda.set_device(device)
 dist.init_process_group("nccl" if gpus >= ranks else "gloo")
 
-batch = torch.arange(1.0, ranks + 1, device=device).unsqueeze(1)
-ddp = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False).to(device))
-ddp(batch[rank]).sum().backward()
+total = torch.tensor([rank + 1.0], device=device)
+dist.all_reduce(total)
 
-print(f"gradient: got={ddp.module.weight.grad.item()} right={batch.mean().item()}")
+print(f"sum: got={total.item()} right={sum(range(1, ranks + 1))}")
 closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
 closing.wait()
 dist.destroy_process_group()

@@ -11,7 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/120601", "https://github.com/pytorch/pytorch/issues/126179"]
-# needs = { launcher = "torchrun", args = ["--logs", "runs"], min-ranks = 1, max-ranks = 8, gpus = 1 }
+# needs = { launcher = "torchrun", args = ["--logs", "runs"], ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'error: ambiguous option: --\S+ could match --' }]
 # decide = "Does the error come from the launcher, under its usage text, and not from your script?"
 # in-logs = [{ message = '(torchrun|\brun\.py|launch\.py): error: ambiguous option: --\S+ could match --(log.dir|logs|max.restarts|monitor|module|master|nnodes|nproc|node.rank|no.python|rdzv|role|run.path|redirects|standalone|start.method|local.(addr|ranks))', likely = true }]

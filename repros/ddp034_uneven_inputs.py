@@ -76,4 +76,6 @@ with ddp.join() if fix else contextlib.nullcontext():
 dist.barrier()
 
 print(f"weights: got={model.weight[0, :4].tolist()} right={single.weight[0, :4].tolist()}")
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
+closing.wait()
 dist.destroy_process_group()

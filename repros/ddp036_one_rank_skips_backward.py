@@ -76,4 +76,6 @@ for batch in batches:
 dist.barrier()
 
 print(f"gradient norm: got={model.weight.grad.norm().item()} right={single.weight.grad.norm().item()}")
+closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
+closing.wait()
 dist.destroy_process_group()

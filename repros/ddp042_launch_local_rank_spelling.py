@@ -11,7 +11,7 @@
 # category = "pitfall"
 # library = "torch"
 # sources = ["https://github.com/huggingface/pytorch-image-models/issues/1728"]
-# needs = { launcher = "torch.distributed.launch", min-ranks = 1, max-ranks = 8, gpus = 1 }
+# needs = { launcher = "torch.distributed.launch", ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'error: unrecognized arguments: --local-rank=' }]
 # in-logs = [{ message = 'unrecognized arguments: --local_rank', decide = "Does the script declare both --local_rank and --local-rank? Before torch 2.0 the launcher passes the first." }]
 #

@@ -93,7 +93,12 @@ def test_a_flood_of_output_is_cut_and_its_checks_still_count(cli, project):
 
 def test_an_intermittent_failure_is_k_of_n(cli, project, tmp_path):
     counter = str(tmp_path / "counter")
-    body = f"if rank == 0:\n    open({counter!r}, 'a').write('x')\n    if os.path.getsize({counter!r}) % 2 == 0:\n        {FAILS}"
+    body = f"""
+    if rank == 0:
+        open({counter!r}, 'a').write('x')
+        if os.path.getsize({counter!r}) % 2 == 0:
+            {FAILS}
+    """
     scripts.write(project, 901, body, extra="needs = { repeats = 5 }")
     (cell,) = json.loads(cli("run", "--json").stdout)
     assert (cell["outcome"], cell["failures"], cell["runs"]) == ("fail", 2, 5)

@@ -67,7 +67,7 @@ def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], lo
         gpus=gpus.selectors(reserved, job.stack.pins["torch"]),
         arguments=(*needs.args, *option, *job.request.arguments),
         launcher_arguments=needs.launcher_args + (fix.launcher_args if fix else ()),
-        packages=tuple(map(uv.name_of, needs.packages)),
+        packages=(*map(uv.name_of, needs.packages), *["inductor"] * job.repro.compiles),
         full_exit=not job.repro.header or job.repro.header.kind == "crash",
         cwd=None if job.repro.header else Path.cwd(),
     )
@@ -160,6 +160,8 @@ class Executor:
             logs = launch.logs / f"attempt{number + 1}" if repeats > 1 else launch.logs
             seen = self._observe(replace(launch, logs=logs))
             verdicts.append(judge(seen, job.repro.header, job.request.device, facts.meets))
+        if job.repro.has_changed:
+            verdicts = [Verdict("error", "the script was edited during the run")]
         worst = min(
             verdicts, key=lambda each: (("error", "fail", "skip", "pass").index(each.outcome), bool(each.cause))
         )

@@ -45,6 +45,14 @@ class Repro:
     def fixes(self) -> dict[str, Fix]:
         return self.header.fixes if self.header else {}
 
+    @property
+    def has_changed(self) -> bool:
+        return not self.path.is_file() or read_source(self.path) != self.source
+
+    @property
+    def compiles(self) -> bool:
+        return "torch.compile(" in self.source
+
     @cached_property
     def _module(self) -> ast.Module:
         try:

@@ -28,6 +28,7 @@ import rank  # type: ignore[import-not-found]
 # What nearly every cell of a package would import; much of it lazily, at its first step.
 MODULES = {
     "torch": ["torch", "torch.distributed", "torch._dynamo", "torch.utils.checkpoint", "numpy.random"],
+    "inductor": ["torch._inductor.compile_fx", "torch._inductor.codegen.cpp", "torch._dynamo.repro.after_dynamo"],
     "accelerate": ["accelerate", "datasets", "torch.distributed.algorithms.ddp_comm_hooks"],
     "transformers": [
         "transformers.trainer",

@@ -16,7 +16,7 @@ from ddp_repros.launch.observation import Launch
 from ddp_repros.launch.torchrun import ADDRESS
 
 # Each is imported on top of those before it.
-_LAYERS = ("accelerate", "transformers", "peft", "trl")
+_LAYERS = ("accelerate", "transformers", "peft", "trl", "inductor")
 _IMPORT_LIMIT = 600
 
 

@@ -47,12 +47,14 @@ class CellFile(pytest.File):
 
 
 def _is_slow(job: Job) -> bool:
-    return job.repro.needs.launcher is not None or "torch.compile(" in job.repro.source
+    return job.repro.needs.launcher is not None or job.repro.compiles
 
 
 def _spread(items: list[CellItem]) -> list[CellItem]:
     """Slow cells start early, each followed by a quick one: xdist gives a worker two cells at a time."""
-    slow = [item for item in items if _is_slow(item.job)]
+    slow = sorted(
+        (item for item in items if _is_slow(item.job)), key=lambda item: not item.job.repro.needs.launcher_args
+    )
     quick = [item for item in items if not _is_slow(item.job)]
     paired = min(len(slow), len(quick))
     return [*chain.from_iterable(zip(slow, quick, strict=False)), *slow[paired:], *quick[paired:]]
