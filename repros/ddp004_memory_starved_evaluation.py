@@ -81,6 +81,7 @@ if not torch.cuda.is_available():
     known = inspect.signature(TrainingArguments).parameters
     settings["use_cpu" if "use_cpu" in known else "no_cuda"] = True
     settings["ddp_backend" if "ddp_backend" in known else "xpu_backend"] = "gloo"
+    dist.init_process_group("gloo")  # Some releases of accelerate do not start a CPU group themselves.
 if options.fix == "accumulation":
     settings["eval_accumulation_steps"] = 1
 output = tempfile.TemporaryDirectory()

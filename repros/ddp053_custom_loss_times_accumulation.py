@@ -26,6 +26,11 @@
 # when = ["transformers==4.46.2"]
 # wrong = "not close(min(got), max(got))"
 # cause = "This Trainer leaves the last micro-batch of every step unreduced (trainer-inverted-no-sync)."
+#
+# [[tool.ddp-repros.explained]]
+# when = ["transformers==5.3.0"]
+# wrong = "close(min(got), right[0] / 4) and close(max(got), right[0] / 4)"
+# cause = "This Trainer and its Accelerator both divide by the accumulation steps (accumulation-divided-twice)."
 # ///
 """A custom compute_loss is not divided by the accumulation steps
 
@@ -37,6 +42,8 @@ trl's `DPOTrainer` once did the same.
 
 Fix: pass the count on, or tell Trainer that the loss is a plain mean: `loss_is_scaled_for_ga = False` where it exists,
 or else `model_accepts_loss_kwargs = False`. The last has no effect on transformers 4.46.3.
+
+Note: transformers 5.3.0 passes only because a second fault, accumulation-divided-twice, cancels this one.
 """
 
 import argparse

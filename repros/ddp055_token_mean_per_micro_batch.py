@@ -19,6 +19,11 @@
 #
 # [tool.ddp-repros.fixes]
 # one-batch = "Put the rows in one batch instead of accumulating over them."
+#
+# [[tool.ddp-repros.explained]]
+# when = ["transformers==5.3.0"]
+# wrong = "close(got[0], right[0] / 2) and close(got[1], right[1] / 2)"
+# cause = "This Trainer and its Accelerator both divide by the accumulation steps (accumulation-divided-twice)."
 # ///
 """Gradient accumulation averages the means of its micro-batches
 

@@ -16,6 +16,13 @@
 #
 # [tool.ddp-repros.fixes]
 # dataset-on-disk = "Save the dataset to a shared directory on rank 0, and load it from there on every rank."
+#
+# [[tool.ddp-repros.explained]]
+# when = ["trl==1.15.0"]
+# device = "cpu"
+# message = '0 active drivers'
+# frame = 'trl/kernels/chunked_logprob\.py'
+# cause = "This trl computes log-probabilities only with a Triton kernel, which needs a GPU."
 # ///
 """DPOTrainer looks for rank 0's reference log-probabilities in another directory
 

@@ -16,6 +16,13 @@
 #
 # [tool.ddp-repros.fixes]
 # same-names = "Log the same metric names on every rank in every step."
+#
+# [[tool.ddp-repros.explained]]
+# when = ["trl==1.15.0"]
+# device = "cpu"
+# message = '0 active drivers'
+# frame = 'trl/kernels/chunked_logprob\.py'
+# cause = "This trl computes log-probabilities only with a Triton kernel, which needs a GPU."
 # ///
 """GRPOTrainer averages different metrics when ranks log different names
 

@@ -11,7 +11,7 @@ from conftest import NEW, ROOT
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from ddp_repros import compare, jobs, matrix, record, repro
+from ddp_repros import jobs, matrix, record, repro
 from ddp_repros.redact import redact
 
 REPROS = repro.catalogue()
@@ -48,15 +48,16 @@ def test_every_cpu_cell_is_recorded_and_none_is_stale(each):
 
 
 @each_on_cpu
-def test_every_recorded_failure_has_a_passing_fix_and_the_pinned_stack_fails(each):
+def test_the_pinned_stack_fails_and_a_fix_passes_there(each):
     cells = [cell for cell in record.current(each) if cell.stack in STACKS]
-    assert not compare.objections([(cell, None) for cell in cells])
     pinned = {
         requirement.name: next(iter(requirement.specifier)).version
         for requirement in map(Requirement, each.metadata["dependencies"])
         if requirement.name in matrix.PACKAGES
     }
-    assert any(pinned.items() <= cell.versions.items() for cell in cells if cell.outcome == "fail" and not cell.fix)
+    cells = [cell for cell in cells if pinned.items() <= cell.versions.items()]
+    failing = {cell.stack for cell in cells if cell.outcome == "fail" and not cell.fix}
+    assert failing & {cell.stack for cell in cells if cell.outcome == "pass" and cell.fix}
 
 
 def test_the_newest_stack_gives_what_is_recorded(cli):

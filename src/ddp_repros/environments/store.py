@@ -97,7 +97,8 @@ def make_room(needed: int, building: int) -> None:
         if used + needed <= limit:
             return
         if evict(environment, building):
-            used = size()
+            # A torch that was cached a moment ago may have gone with it.
+            used, needed = size(), TORCH_BYTES
     if used + needed > limit and size(folder()) + GB < used:
         # What is left over in uv's cache comes from builds that failed or were interrupted.
         uv.call("cache", "clean", lock=building)

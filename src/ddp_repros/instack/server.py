@@ -55,13 +55,16 @@ def preload(package: str) -> None:
 
 
 def serve(name: str, package: str, lifeline: int, starter: socket.socket) -> tuple[socket.socket, dict[str, Any]]:
-    """Returns only in a forked process, with the cell that it is to lead. `starter` is closed once ready."""
+    """Returns only in a forked process, with the cell that it is to lead. `starter` is told when ready."""
     preload(package)
     listener = socket.socket(socket.AF_UNIX)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(name)
     listener.bind(name)
     listener.listen(128)
+    # An import may have forked helpers that hold this socket too, so closing it would not be noticed.
+    with contextlib.suppress(OSError):
+        starter.sendall(b"+")
     starter.close()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while lifeline not in select.select([listener.fileno(), lifeline], [], [])[0]:

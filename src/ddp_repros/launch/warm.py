@@ -32,7 +32,7 @@ class Servers:
             os.close(self._lifelines.popitem()[1])
 
     def home(self, launch: Launch) -> Path:
-        return self._scratch / f"warm-{fingerprint(launch.python, launch.variables.get('PYTHONWARNINGS'), launch.cwd)}"
+        return self._scratch / f"warm-{fingerprint(launch.python, launch.cwd)}"
 
     def connect(self, launch: Launch) -> socket.socket:
         home = self.home(launch)

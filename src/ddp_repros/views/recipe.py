@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ddp_repros.cell import Cell
 from ddp_repros.environments import uv
+from ddp_repros.launch.torchrun import bridge
 from ddp_repros.matrix import Stack
 from ddp_repros.repro import Repro
 from ddp_repros.views.timeline import Setting, Timeline
@@ -47,7 +48,7 @@ class Recipe:
         needs = self.repro.needs
         program, *module = ["torchrun"] if needs.launcher in (None, "torchrun") else ["python", "-m", needs.launcher]
         # Old releases take only the underscore spelling.
-        options = [f"--nproc_per_node={self.cell.ranks}", *needs.launcher_args]
+        options = [f"--nproc_per_node={self.cell.ranks}", *bridge(self.cell.versions["torch"]), *needs.launcher_args]
         return [*self._variables, folder + program, *module, *options, self.repro.path.name, *needs.args]
 
     def _requirements(self, stack: Stack) -> tuple[str, ...]:
