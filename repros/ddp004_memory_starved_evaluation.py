@@ -19,6 +19,12 @@
 # more-memory = "Give the job more host memory."
 # argmax = "Reduce the logits to token ids in preprocess_logits_for_metrics."
 # accumulation = { summary = "Set eval_accumulation_steps=1.", helps = false }
+#
+# [[tool.ddp-repros.explained]]
+# when = ["accelerate==0.29.2"]
+# device = "cpu"
+# wrong = "label == 'correct tokens' and got * ranks == right"
+# cause = "Given a ddp_backend on CPU, this accelerate takes the run as not distributed, and gathers nothing."
 # ///
 """Evaluation runs out of host memory, and a rank is killed with no traceback
 

@@ -17,6 +17,11 @@
 # [tool.ddp-repros.fixes]
 # shared-seed = "Give TrainingArguments the same seed on every rank."
 # data-seed = "Keep the per-rank seed and set one data_seed for all ranks."
+#
+# [[tool.ddp-repros.explained]]
+# when = ["transformers==4.46.2", "accelerate<1.1"]
+# message = 'data_seed requires Accelerate version'
+# cause = "This Trainer refuses data_seed with an accelerate below 1.1."
 # ///
 """A different seed on each rank drops rows from every epoch
 
