@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,13 @@ from ddp_repros.environments import build
 
 ROOT = Path(__file__).parents[1]
 OLD, NEW = "torch-2.0", matrix.load(ROOT / "matrix.yaml").newest.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _signals_are_not_ignored():
+    """A shell's background job ignores these, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")

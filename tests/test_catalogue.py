@@ -29,7 +29,7 @@ def test_a_repro_stands_alone_and_describes_itself(each):
     tree = ast.parse(each.source, feature_version=(3, 8))
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module or "." for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    allowed = {*sys.stdlib_module_names, *matrix.PACKAGES, "numpy", "datasets", "tokenizers", "safetensors"}
+    allowed = {*sys.stdlib_module_names, *matrix.PACKAGES, "numpy", "psutil", "datasets", "tokenizers", "safetensors"}
     assert {name.split(".")[0] for name in imported} <= allowed
 
 

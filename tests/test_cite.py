@@ -88,7 +88,7 @@ def test_the_old_nccl_is_installed_last_and_leaves_the_cache_and_the_users_venv_
     wheel(wheels, "torch", "2.1.2", files, "Requires-Dist: nvidia-nccl-cu12==2.18.1\n")
     wheel(wheels, "nvidia_nccl_cu12", "2.18.1", {"nccl.py": "OWNER = 'torch'"})
     wheel(wheels, f"nvidia_nccl_{old}", stack.rpartition("-")[2], {"nccl.py": "OWNER = 'old'"})
-    wheel(wheels, "numpy", "1.26", {}), wheel(wheels, "setuptools", "70", {})
+    wheel(wheels, "numpy", "1.26", {}), wheel(wheels, "setuptools", "69", {})
     (tmp_path / "uv.toml").write_text(f'no-index = true\nfind-links = ["{wheels}"]')
     venv.create(active)
     before = sorted(active.rglob("*"))

@@ -36,7 +36,7 @@ def slurm_conf():
 @pytest.fixture
 def gate(slurm_conf, project, tmp_path, monkeypatch):
     """A project with the gated repro, on an empty cluster."""
-    shutil.copy(ROOT / "tests/scripts/gated.py", project / "repros/ddp900_gated.py")
+    shutil.copy(ROOT / "tests/data/gated.py", project / "repros/ddp900_gated.py")
     monkeypatch.setenv("SLURM_CONF", slurm_conf)
     monkeypatch.setenv("GATE", str(tmp_path / "gate"))
     monkeypatch.chdir(tmp_path)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import groupby
+from textwrap import shorten
 from typing import Any
 
 from ddp_repros.cell import Cell
@@ -24,7 +25,7 @@ def _named(repro: Repro) -> str:
 
 
 def _seen(cell: Cell) -> str:
-    return "pass" if cell.outcome == "pass" else f"{outcome(cell)}, {code(cell.headline[:300])}"
+    return "pass" if cell.outcome == "pass" else f"{outcome(cell)}, {code(shorten(cell.headline, 300))}"
 
 
 def _lines(comparison: Comparison) -> Iterator[str]:
@@ -92,6 +93,6 @@ def bisected(repro: Repro, package: str, boundary: Boundary | None, cells: Mappi
     return (
         f"{_named(repro)} {verbs[before.outcome]} on {package} {boundary.before} and {verbs[after.outcome]} on "
         f"{boundary.after}. {between if boundary.untested else 'These are adjacent releases.'} "
-        f"The failure{f' ({failing.label})' if failing.label else ''}: {code(failing.headline[:300])}. "
+        f"The failure{f' ({failing.label})' if failing.label else ''}: {code(shorten(failing.headline, 300))}. "
         f"Run by torchrun on {after.device} with {after.ranks} x {after.backend}, and {inline(others)}."
     )
