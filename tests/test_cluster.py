@@ -55,7 +55,7 @@ def queue(*options):
 
 
 def until(condition):
-    deadline = time.monotonic() + 600
+    deadline = time.monotonic() + 240
     while not (answer := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.2)
@@ -180,7 +180,8 @@ def test_a_task_that_slurm_requeues_is_waited_for(submit, tmp_path):
     (job,) = until(lambda: queue("--states=running"))
     slurm("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
     until(lambda: job in queue("--states=pending"))
-    slurm("scontrol", "update", f"job={job}", "starttime=now")
+    # Slurm refuses a launch in the very second in which it revoked the job's credential.
+    slurm("scontrol", "update", f"job={job}", "starttime=now+3seconds")
     output, said = run.communicate()
     assert said.count("Submitted job") == 1
     assert [cell["outcome"] for cell in json.loads(output)] == ["skip", "skip"]

@@ -170,7 +170,7 @@ def test_processes_never_share_a_gpu_even_with_different_views(cache, tmp_path, 
 
 
 def job(present, needs, ranks=None):
-    source = repro.load(ROOT / "tests/scripts/gated.py")
+    source = repro.load(ROOT / "tests/data/gated.py")
     changed = repro.Repro(source.path, "", source.header.but(needs=Needs.model_validate(needs)), {})
     device = "cuda" if present else "cpu"
     return Job(changed, None, STACK, Request(scripts=(), stacks=(), device=device, gpus=box(present), ranks=ranks))

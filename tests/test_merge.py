@@ -15,7 +15,7 @@ from ddp_repros.jobs import Request
 
 @pytest.fixture
 def cell(project):
-    shutil.copy(ROOT / "tests/scripts/gated.py", project / "repros/ddp900_gated.py")
+    shutil.copy(ROOT / "tests/data/gated.py", project / "repros/ddp900_gated.py")
     return Cell(
         repro="DDP900",
         fix=None,

@@ -37,6 +37,6 @@ def test_a_shard_with_nothing_to_run_says_how_many_there_can_be():
 
 def test_run_takes_only_its_share(cli, project):
     # The repro does not allow three ranks, so its cells are skipped and no stack is built.
-    script = ROOT / "tests/scripts/gated.py"
+    script = ROOT / "tests/data/gated.py"
     done = cli("run", script, "--group", "all", "--ranks", "3", "--shard", "2/5", "--json")
     assert {cell["stack"] for cell in json.loads(done.stdout)} == {stack.name for stack in share(STACKS, "2/5")}

@@ -54,6 +54,10 @@ def _variables(job: Job, environment: Environment) -> dict[str, str]:
 def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], logs: Path) -> Launch:
     needs, fix = job.repro.needs, job.fix
     option = ["--fix", job.fix_name] if job.fix_name and fix and not fix.reinstall else []
+    flags = needs.launcher_args + (fix.launcher_args if fix else ())
+    if job.request.arguments and "--" not in flags:
+        # Otherwise torchrun takes an option such as --n for an abbreviation of its own.
+        flags += ("--",)
     return Launch(
         python=environment.python,
         torch=job.stack.pins["torch"],
@@ -66,7 +70,7 @@ def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], lo
         backend=job.backend,
         gpus=gpus.selectors(reserved, job.stack.pins["torch"]),
         arguments=(*needs.args, *option, *job.request.arguments),
-        launcher_arguments=needs.launcher_args + (fix.launcher_args if fix else ()),
+        launcher_arguments=flags,
         packages=(*map(uv.name_of, needs.packages), *["inductor"] * job.repro.compiles),
         full_exit=not job.repro.header or job.repro.header.kind == "crash",
         cwd=None if job.repro.header else Path.cwd(),
