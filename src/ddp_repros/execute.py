@@ -91,8 +91,7 @@ def _cell(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any) -
         backend=job.backend,
         hardware=job.hardware,
         date=datetime.datetime.now(datetime.UTC).date(),
-        # With arguments of the user's it is another experiment, which is never compared or recorded.
-        digest=job.repro.digest + "+arguments" * bool(job.request.arguments),
+        digest=job.digest,
         evidence=excerpt(verdict.evidence),
         cause=verdict.cause,
         label=header.cpu_label if header and shown else None,

@@ -79,6 +79,11 @@ class Job:
         return self.repro.id, *place, self.fix_name or ""
 
     @property
+    def digest(self) -> str:
+        """With arguments of the user's it is another experiment, which is never compared or recorded."""
+        return self.repro.digest + "+arguments" * bool(self.request.arguments)
+
+    @property
     def launcher(self) -> str:
         if self.repro.needs.launcher:
             return self.repro.needs.launcher

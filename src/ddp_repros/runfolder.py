@@ -54,7 +54,7 @@ class RunFolder:
         """The job's cell from before an interruption. An unexplained error may be the interruption itself."""
         with suppress(FileNotFoundError, UserError):
             (cell,) = read_cells(self.logs(job) / "cell.json")
-            if not (cell.is_stale(job.repro) or cell.is_unexplained):
+            if cell.digest == job.digest and not cell.is_unexplained:
                 return cell
         return None
 

@@ -74,6 +74,6 @@ class Task:
 
     def reopen_if_stale(self, jobs: list[Job]) -> None:
         """A repro may have been edited while nobody was attached."""
-        repros = {job.repro.id: job.repro for job in jobs}
-        if self.is_finished and any(cell.is_stale(repros[cell.repro]) for cell in self.cells(jobs)):
+        digests = {job.repro.id: job.digest for job in jobs}
+        if self.is_finished and any(cell.digest != digests[cell.repro] for cell in self.cells(jobs)):
             self._faults_file.unlink()
