@@ -82,6 +82,11 @@ def open_run(request: Request, *, fresh: bool = False, at: Path | None = None) -
             except BlockingIOError:
                 continue
             write_atomically(folder.request_file, request.model_dump_json())
-            yield folder
+            try:
+                yield folder
+            except OSError as error:
+                # A failed write, as on a full disk, does not name its file.
+                error.filename = error.filename or str(folder.path)
+                raise
             return
     raise UserError(f"{at}: another run is using this folder")
