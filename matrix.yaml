@@ -29,10 +29,13 @@ axes:
     peft: "0.13.2"
     date: 2025-02-01
     exclude: [{torch: "2.6.0", transformers: "4.46.2"}]
-  - torch: ["2.1.2", "2.3.1"]
-    nccl: ["2.14.3+cu11", "2.17.1+cu12"]
-    date: 2024-07-01
-    exclude: [{torch: "2.3.1", nccl: "2.14.3+cu11"}]
+  - {torch: ["2.1.2"], nccl: ["2.17.1+cu12"], date: 2024-07-01}
+  # Broken on purpose: the first makes no communicator, and the second cannot import torch.
+  - {torch: ["2.1.2"], nccl: ["2.14.3+cu11"], date: 2024-07-01, repros: [DDP005, DDP006]}
+  - {torch: ["2.3.1"], nccl: ["2.17.1+cu12"], date: 2024-07-01, repros: [DDP005, DDP006]}
+  # The newest torch for CUDA 12 drivers and the newest of all, each under two other NCCLs that it can load.
+  - {torch: ["2.10.0"], nccl: ["2.28.9+cu12", "2.32.7+cu12"], date: 2026-03-15}
+  - {torch: ["2.16.0"], nccl: ["2.32.6+cu13", "2.32.7+cu13"], date: 2026-12-31}
 
 # `all` is always defined.
 groups:
@@ -40,3 +43,4 @@ groups:
   founding: [torch-1.13, torch-2.0, torch-2.1.2-nccl-2.14.3, torch-2.3, torch-2.3.1-transformers-4.44.2,
              torch-2.11, torch-2.14, torch-2.15, torch-2.16]
   recent: [torch-2.14, torch-2.15, torch-2.16]
+  nccl: [torch-2.16.0-nccl-2.32.6, torch-2.16.0-nccl-2.32.7]

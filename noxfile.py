@@ -33,8 +33,8 @@ def founding(session: nox.Session) -> None:
 
 @nox.session(venv_backend=BACKEND, default=False)
 def gpu_matrix(session: nox.Session) -> None:
-    """Every repro on this box's GPUs, on the founding and recent stacks."""
-    harness(session, "run", "--device=cuda", *EVERYDAY)
+    """Every repro on this box's GPUs, on the founding, recent and NCCL stacks or the newest that it can run."""
+    harness(session, "run", "--device=cuda", *EVERYDAY, "--default-group=nccl")
 
 
 @nox.session(venv_backend=BACKEND, default=False)

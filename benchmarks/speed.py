@@ -14,7 +14,7 @@ from pathlib import Path
 from ddp_repros import matrix, parity, paths, repro, request
 from ddp_repros.commands.new import TEMPLATE
 from ddp_repros.repro import Repro
-from ddp_repros.schedule.run import default_workers
+from ddp_repros.schedule.agenda import default_workers
 
 HARNESS = [sys.executable, "-m", "ddp_repros"]
 
@@ -41,7 +41,8 @@ def launchers(stack: matrix.Stack) -> bool:
     def row(label: str, slow: float, fast: float) -> None:
         print(f"{label:34} torchrun {slow:8.2f} s   warm {fast:7.2f} s   {slow / fast:5.1f}x")
 
-    print(f"{stack.name}: {len(ran)} cells, {default_workers(len(ran))} workers, {len(os.sched_getaffinity(0))} cores")
+    workers, cores = default_workers(len(ran), wanted), len(os.sched_getaffinity(0))
+    print(f"{stack.name} on {wanted.device}: {len(ran)} cells, {workers} workers, {cores} cores")
     row("all cells, wall time", torchrun.seconds, warm.seconds)
     row("median cell", *(statistics.median(side.cells[name].seconds for name in ran) for side in (torchrun, warm)))
     for label, names in sorted(families.items()):
@@ -64,7 +65,8 @@ def measure(command: list[str], variables: dict[str, str]) -> tuple[float, float
 
 
 def fronts(stack: matrix.Stack) -> bool:
-    workers = ["--stack", stack.name, "-n", str(default_workers(len(repro.catalogue())))]
+    repros = repro.catalogue()
+    workers = ["--stack", stack.name, "-n", str(default_workers(len(repros), request.make(repros, [stack])))]
     one = repro.find("DDP007")
     for label, ids, path in (("DDP007", [one.id], one.path), ("every repro", [], one.path.parent)):
         commands = {

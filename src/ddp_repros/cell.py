@@ -4,6 +4,7 @@ import datetime
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from ddp_repros.errors import UserError
 from ddp_repros.files import write_atomically
@@ -11,6 +12,46 @@ from ddp_repros.model import Backend, Device, Model, Outcome
 from ddp_repros.repro import Repro
 
 FORMAT = 1
+
+
+class Setting(NamedTuple):
+    """Where a stack ran. Cells of two settings are never merged."""
+
+    device: Device
+    ranks: int
+    backend: Backend
+    hardware: str
+    nodes: int = 1
+    shared_gpu: bool = False
+
+    @property
+    def layout(self) -> str:
+        """The ranks, and how they were spread."""
+        text = "1 rank" if self.ranks == 1 else f"{self.ranks} ranks"
+        if self.nodes > 1:
+            text += f" on {self.nodes} nodes"
+        return f"{text}, shared GPU" if self.shared_gpu else text
+
+    def is_like(self, other: "Setting") -> bool:
+        """The same but for the hardware."""
+        return self._replace(hardware=other.hardware) == other
+
+    def __str__(self) -> str:
+        return f"{self.device.upper()} ({self.backend}, {self.layout}, {self.hardware})"
+
+
+class Key(NamedTuple):
+    """The record holds one cell for each."""
+
+    repro: str
+    stack: str
+    setting: Setting
+    fix: str
+
+    @property
+    def unfixed(self) -> "Key":
+        """That of the cell which this fix is the control for."""
+        return self._replace(fix="")
 
 
 class Cell(Model):
@@ -41,10 +82,20 @@ class Cell(Model):
     unrun: bool = False
     # What the warm launcher said, where torchrun said otherwise.
     disagreement: str | None = None
+    nodes: int = 1
+    # There were fewer GPUs than ranks.
+    shared_gpu: bool = False
+    # For a fix that changes the backend: that of the run it mends, beside which it is kept.
+    replaced_backend: Backend | None = None
 
     @property
-    def key(self) -> tuple[str, str, str, int, str, str, str]:
-        return self.repro, self.stack, self.device, self.ranks, self.backend, self.hardware, self.fix or ""
+    def setting(self) -> Setting:
+        backend = self.replaced_backend or self.backend
+        return Setting(self.device, self.ranks, backend, self.hardware, self.nodes, self.shared_gpu)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.repro, self.stack, self.setting, self.fix or "")
 
     @property
     def name(self) -> str:
@@ -87,6 +138,12 @@ def write_cells(path: Path, cells: Iterable[Cell]) -> None:
     """One cell a line, so that a diff shows which cells changed."""
     lines = ",\n".join(cell.model_dump_json(exclude_defaults=True) for cell in cells)
     write_atomically(path, f'{{"format": {FORMAT}, "cells": [\n{lines}\n]}}\n')
+
+
+def update_cells(path: Path, cells: Iterable[Cell]) -> None:
+    """Each cell replaces the one with its key."""
+    by_key = {cell.key: cell for cell in (*(read_cells(path) if path.exists() else ()), *cells)}
+    write_cells(path, (by_key[key] for key in sorted(by_key)))
 
 
 def as_json(cells: Iterable[Cell]) -> str:

@@ -61,15 +61,18 @@ def run(
     python: Python = None,
     device: Device = "cpu",
     ranks: Ranks = None,
-    launcher: Annotated[Literal["warm", "torchrun"] | None, Option(help="By default warm for repros on CPU.")] = None,
+    nodes: Annotated[int | None, Option(min=1, max=64, help="Spread the ranks over this many torchrun agents.")] = None,
+    launcher: Annotated[Literal["warm", "torchrun"] | None, Option(help="By default warm for repros.")] = None,
     workers: Workers = None,
     timeout: Timeout = None,
     record: Record = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Add the cells to this file, for merge.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan; download and run nothing.")] = False,
     missing: Annotated[bool, Option("--missing", help="Only the cells with no current record.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Do not resume an interrupted run.")] = False,
     confirm: Annotated[bool, Option(help="Run a surprise from the warm launcher again under torchrun.")] = True,
     json: Json = False,
-    shard: Annotated[str | None, Option(metavar="K/N", help="Only the Kth of N shares of the stacks.")] = None,
+    shard: Annotated[str | None, Option(metavar="K/N", help="Only the Kth of N shares of the run.")] = None,
     slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm array task for each stack.")] = False,
     partition: Slurm = None,
     account: Slurm = None,
@@ -83,15 +86,14 @@ def run(
     """Run repros, or a script of your own, with every fix. What follows -- goes to the script."""
     from ddp_repros.commands import run as command
 
-    choice = command.Choice(
-        names or default_repro or [],
-        stack or [],
-        (group if stack or group or python else default_group) or [],
-        python,
-        shard,
-    )
-    options = {"device": device, "ranks": ranks, "launcher": launcher, "timeout": timeout, "arguments": context.obj}
-    options |= {"record": record, "confirm": confirm, "only_missing": missing}
+    choice = command.Choice(names or default_repro or [], stack or [], group or [], python, shard, default_group or [])
+    options: dict[str, object] = {"device": device, "ranks": ranks, "nodes": nodes, "launcher": launcher}
+    options |= {"timeout": timeout, "out": str(out.absolute()) if out else None}
+    options |= {"arguments": context.obj, "record": record, "confirm": confirm, "only_missing": missing}
+    if dry_run:
+        if slurm:
+            raise UserError("--dry-run plans for this machine, so it cannot go with --slurm; run it on a node")
+        raise Exit(command.dry_run(choice, options, workers, json))
     cluster = {"partition": partition, "account": account, "gpus": gpus, "minutes": time}
     raise Exit(command.main(choice, options, slurm=slurm, cluster=cluster, workers=workers, fresh=fresh, json=json))
 
@@ -216,6 +218,18 @@ def build(stack: Stacks = None, group: Groups = None) -> None:
     from ddp_repros.commands import cache
 
     raise Exit(cache.build(stack or [], group or []))
+
+
+@app.command()
+def bundle(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    python_version: Annotated[str, Option(metavar="X.Y", help="Of the Python that will start it: 3.11 or later.")],
+    arch: Annotated[Literal["x86_64", "aarch64"], Option(help="The offline machine's processor.")] = "x86_64",
+) -> None:
+    """Make a folder of wheels that runs the repros on a machine with no network."""
+    from ddp_repros.commands import bundle
+
+    bundle.main(folder, python_version, arch)
 
 
 @app.command()

@@ -2,83 +2,37 @@
 
 import datetime
 import json
-import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from ddp_repros import compare, gpus, health, record
+from ddp_repros import compare, launches, record, toolchain
 from ddp_repros.cell import Cell
 from ddp_repros.environments import build, uv
 from ddp_repros.environments.environment import Environment, Facts, fingerprint
 from ddp_repros.errors import explain
 from ddp_repros.files import write_atomically
+from ddp_repros.health import Health
 from ddp_repros.jobs import Job
 from ddp_repros.judge import Verdict, judge
 from ddp_repros.launch.observation import Launch, Observation
 from ddp_repros.launch.observe import observe
 from ddp_repros.launch.warm import Servers
 from ddp_repros.matrix import Stack
+from ddp_repros.model import Backend
 from ddp_repros.redact import excerpt
-
-# A user's settings of these would change a repro's verdict. NCCL's own stay: a box may need them.
-_TUNING = re.compile(
-    r"(TORCH|TORCHDYNAMO|TORCHINDUCTOR|ACCELERATE)_.*|PYTHON(WARNINGS|OPTIMIZE|HASHSEED)"
-    r"|NCCL_(ASYNC_ERROR_HANDLING|BLOCKING_WAIT|DESYNC_DEBUG)"
-)
+from ddp_repros.reservation import reserve
+from ddp_repros.runfolder import Note, RunFolder
 
 
-def _variables(job: Job, environment: Environment) -> dict[str, str]:
-    variables = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    variables |= environment.variables() | {"PYTHONUNBUFFERED": "1"}
-    if job.repro.header:
-        variables = {key: value for key, value in variables.items() if not _TUNING.fullmatch(key)} | {
-            "GLOO_SOCKET_IFNAME": "lo",
-            "OMP_NUM_THREADS": "1",
-            "HF_HUB_OFFLINE": "1",
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-            # Kernels are kept by their source. A cached graph would skip the very code under test.
-            "TORCHINDUCTOR_CACHE_DIR": str(environment.caches / "inductor"),
-            "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
-            "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
-            "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
-        }
-    return variables | ({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if job.request.gpus else {"CUDA_VISIBLE_DEVICES": ""})
-
-
-def _launch(job: Job, environment: Environment, reserved: Sequence[gpus.Gpu], logs: Path) -> Launch:
-    needs, fix = job.repro.needs, job.fix
-    option = ["--fix", job.fix_name] if job.fix_name and fix and not fix.reinstall else []
-    flags = needs.launcher_args + (fix.launcher_args if fix else ())
-    if job.request.arguments and "--" not in flags:
-        # Otherwise torchrun takes an option such as --n for an abbreviation of its own.
-        flags += ("--",)
-    return Launch(
-        python=environment.python,
-        torch=job.stack.pins["torch"],
-        script=job.repro.path,
-        ranks=job.ranks,
-        launcher=job.launcher,
-        variables=_variables(job, environment) | needs.env | (fix.env if fix else {}),
-        timeout=job.request.timeout or needs.timeout,
-        logs=logs,
-        backend=job.backend,
-        gpus=gpus.selectors(reserved, job.stack.pins["torch"]),
-        arguments=(*needs.args, *option, *job.request.arguments),
-        launcher_arguments=flags,
-        packages=(*map(uv.name_of, needs.packages), *["inductor"] * job.repro.compiles),
-        full_exit=not job.repro.header or job.repro.header.kind == "crash",
-        cwd=None if job.repro.header else Path.cwd(),
-    )
-
-
-def _cell(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any) -> Cell:
-    header = job.repro.header
+def cell_of(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any) -> Cell:
+    header, place = job.repro.header, job.placement
     shown = header and job.request.device == "cpu" and verdict.outcome in ("pass", "fail")
     return Cell(
         repro=job.repro.id,
@@ -87,18 +41,35 @@ def _cell(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any) -
         device=job.request.device,
         outcome=verdict.outcome,
         versions=facts.versions if facts else {},
-        ranks=job.ranks,
+        ranks=place.ranks,
+        nodes=len(place.nodes),
+        shared_gpu=place.shares_gpu,
         backend=job.backend,
+        replaced_backend=place.backend if place.backend != job.backend else None,
         hardware=job.hardware,
         date=datetime.datetime.now(datetime.UTC).date(),
         digest=job.digest,
         evidence=excerpt(verdict.evidence),
         cause=verdict.cause,
         label=header.cpu_label if header and shown else None,
-        as_of=job.stack.date,
+        as_of=job.stack.date if build.is_dated(job.stack) else None,
         seconds=0.0,
         launcher=job.launcher,
     ).but(**more)
+
+
+def _ranks_on_each_gpu(job: Job) -> int | None:
+    """None for a user's script, which may need all of a GPU's memory."""
+    place = job.placement
+    if not (job.repro.header and place.gpus):
+        return None
+    return place.ranks + 1 if job.repro.needs.shares_gpu else ceil(place.ranks / place.gpus)
+
+
+def _other_backend(job: Job, seen: Observation) -> Backend | None:
+    """The one that the script chose, if it is not the cell's."""
+    other: Backend = "gloo" if job.backend == "nccl" else "nccl"
+    return other if any(rank.backend == other for rank in seen.ranks) else None
 
 
 @dataclass(frozen=True)
@@ -110,9 +81,10 @@ class _Ready:
 class Executor:
     """Runs jobs in one process. It keeps one stack's environments and warm servers at a time."""
 
-    def __init__(self, folder: Path, scratch: Path) -> None:
+    def __init__(self, folder: RunFolder, scratch: Path) -> None:
         self._folder, self._scratch = folder, scratch
         self._servers = Servers(scratch)
+        self._health = Health(folder, self._observe, self._once)
         self._held = ExitStack()
         self._stack: Stack | None = None
         self._ready: dict[tuple[str, ...], _Ready] = {}
@@ -134,6 +106,8 @@ class Executor:
         def attempt() -> Any:
             try:
                 with build.borrow(stack, reinstall) as environment:
+                    if stack.date and not build.is_dated(stack):
+                        self._folder.note(Note(f"{stack.name}: {build.UNDATED}"))
                     return build.facts(environment).model_dump()
             except uv.BuildError as error:
                 return str(error)
@@ -152,17 +126,16 @@ class Executor:
     def _observe(self, launch: Launch) -> Observation:
         return observe(launch, self._servers, self._scratch)
 
-    def _health(self, job: Job, launch: Launch, environment: Environment) -> Verdict:
-        step = health.step_before(launch, _variables(job, environment), self._folder / job.stack.name)
-        key = [step.python, step.logs]
-        return Verdict(**self._once(key, lambda: asdict(health.check(step, job.request.device, self._observe))))
-
     def _attempt(self, job: Job, launch: Launch, facts: Facts) -> Cell:
         started, repeats, verdicts = time.monotonic(), job.repro.needs.repeats, []
         for number in range(repeats):
             logs = launch.logs / f"attempt{number + 1}" if repeats > 1 else launch.logs
             seen = self._observe(replace(launch, logs=logs))
             verdicts.append(judge(seen, job.repro.header, job.request.device, facts.meets))
+        chosen = _other_backend(job, seen)
+        if chosen and job.repro.header:
+            advice = "it must compare its GPU count with LOCAL_WORLD_SIZE, or give `backend` in its header"
+            verdicts = [Verdict("error", f"the script chose {chosen} in a cell for {job.backend}: {advice}")]
         if job.repro.has_changed:
             verdicts = [Verdict("error", "the script was edited during the run")]
         worst = min(
@@ -170,36 +143,61 @@ class Executor:
         )
         counts = {"failures": sum(each.outcome == "fail" for each in verdicts), "runs": repeats} if repeats > 1 else {}
         seconds = round(time.monotonic() - started, 2)
-        return _cell(job, worst, facts, seconds=seconds, launcher=launch.launcher, **counts)
+        cell = cell_of(job, worst, facts, seconds=seconds, launcher=launch.launcher, **counts)
+        return cell.but(backend=chosen) if chosen and not job.repro.header else cell
 
     def _confirmed(self, job: Job, launch: Launch, facts: Facts) -> Cell:
         """A surprise from the warm launcher is reported only as torchrun sees it."""
         cell = self._attempt(job, launch, facts)
         if launch.launcher != "warm" or not job.request.confirm:
             return cell
-        expected = compare.counterpart(cell, record.current(job.repro))
-        if cell.outcome != "error" and not (expected and compare.differs(cell, expected)):
+        if not compare.against_record(cell, job.repro, record.current(job.repro)).is_surprise:
             return cell
         second = self._attempt(job, replace(launch, launcher="torchrun", logs=launch.logs / "torchrun"), facts)
         return compare.overrule(cell, second)
 
+    def _on_its_devices(self, job: Job, ready: _Ready, logs: Path) -> Cell:
+        with reserve(job.request.gpus, job.placement.gpus, _ranks_on_each_gpu(job)) as reserved:
+            launch = launches.of_job(job, ready.environment, reserved, logs)
+            if job.repro.needs.health_check:
+                verdict = self._health.before(job, ready.environment, reserved)
+                if verdict.outcome != "pass":
+                    return cell_of(job, verdict, ready.facts)
+                is_warm = launch.launcher == "warm"
+                if is_warm and not self._health.can_fork(job, ready.environment, reserved, launch.packages):
+                    launch = replace(launch, launcher="torchrun")
+            return self._confirmed(job, launch, ready.facts)
+
+    def _suited(self, job: Job, ready: _Ready) -> Job:
+        """The job as this box turns out to be able to run it."""
+        if job.repro.needs.health_check:
+            if job.repro.header and job.request.is_large_box:
+                self._health.try_all_gpus(job, ready.environment)
+            if job.placement.shares_over_nccl and not self._health.can_share(job, ready.environment):
+                return replace(job, nccl_can_share=False)
+        return job
+
+    def _missing_tool(self, job: Job, ready: _Ready) -> str | None:
+        condition = job.repro.needs.compiler.get(job.request.device)
+        if not (condition and ready.facts.meets(condition)):
+            return None
+        lacks = toolchain.lacking(job.request.device, ready.facts, ready.environment.variables())
+        return " ".join(map(str, lacks)) or None
+
     def run(self, job: Job, logs: Path) -> Cell:
         if job.obstacle:
-            return _cell(job, Verdict("skip", job.obstacle), unrun=True)
+            return cell_of(job, Verdict("skip", job.obstacle), unrun=True)
         try:
             ready = self.prepare(job.stack)
             if lacking := [each for each in job.repro.needs.packages if not ready.facts.meets(each)]:
-                return _cell(job, Verdict("skip", f"this stack has no {', '.join(lacking)}"), ready.facts)
+                return cell_of(job, Verdict("skip", f"this stack has no {', '.join(lacking)}"), ready.facts)
             if job.fix and job.fix.reinstall:
                 ready = self.prepare(job.stack, build.needed(job.stack, job.fix.reinstall))
-            with gpus.reserve(job.request.gpus, job.gpu_count) as reserved:
-                launch = _launch(job, ready.environment, reserved, logs)
-                if job.repro.needs.health_check:
-                    verdict = self._health(job, launch, ready.environment)
-                    if verdict.outcome != "pass":
-                        return _cell(job, verdict, ready.facts)
-                return self._confirmed(job, launch, ready.facts)
+            job = self._suited(job, ready)
+            if obstacle := job.obstacle or self._missing_tool(job, ready):
+                return cell_of(job, Verdict("skip", obstacle), ready.facts, unrun=True)
+            return self._on_its_devices(job, ready, logs)
         except uv.BuildError as error:
-            return _cell(job, Verdict("error", f"the stack cannot be built: {error}"))
+            return cell_of(job, Verdict("error", f"the stack cannot be built: {error}"))
         except OSError as error:
-            return _cell(job, Verdict("error", f"the harness failed: {explain(error)}"))
+            return cell_of(job, Verdict("error", f"the harness failed: {explain(error)}"))

@@ -4,6 +4,8 @@ import platform
 import re
 from collections.abc import Collection, Sequence
 
+from packaging.version import Version
+
 from ddp_repros.environments import build, store, uv
 from ddp_repros.environments.environment import Environment
 from ddp_repros.gpus import Gpu
@@ -16,6 +18,16 @@ _ARCHITECTURES: list[tuple[Pair, str]] = [
     ((12, 8), "sm_70 sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"),
     ((11, 8), "sm_50 sm_60 sm_70 sm_75 sm_80 sm_86 sm_90"),
     ((0, 0), "sm_37 sm_50 sm_60 sm_70 sm_75 sm_80 sm_86"),
+]
+# From which torch on, the CUDA of its default x86-64 wheel.
+_USUAL_CUDA: list[tuple[Pair, Pair]] = [
+    ((2, 15), (13, 2)),
+    ((2, 11), (13, 0)),
+    ((2, 8), (12, 8)),
+    ((2, 7), (12, 6)),
+    ((2, 5), (12, 4)),
+    ((2, 1), (12, 1)),
+    ((0, 0), (11, 7)),
 ]
 # The Arm wheels', as torch 2.16 gives them for CUDA 13.
 _ARM_ARCHITECTURES = "sm_80 sm_90 sm_100 sm_110 sm_120"
@@ -62,19 +74,26 @@ def mismatch(cuda: Pair | None, architectures: Sequence[str], gpus: Sequence[Gpu
     return None
 
 
-def _by_pins(stack: Stack, gpus: Sequence[Gpu]) -> str | None:
+def usual_cuda(torch: Version) -> Pair:
+    return next(cuda for since, cuda in _USUAL_CUDA if torch.release >= since)
+
+
+def _by_pins(stack: Stack, gpus: Sequence[Gpu], ask_index: bool) -> str | None:
     # A stack that is built needs no index, which a compute node may not reach.
-    pins = store.pins(build.location(stack)) or build.resolve(stack)
+    pins = store.pins(build.location(stack)) or (build.resolve(stack) if ask_index else stack.resolved)
+    if not pins:
+        return mismatch(usual_cuda(stack.order[0]), (), gpus)
     # A local wheel has kernels of its own choosing, and before 1.13 no pin shows CUDA. The health check decides.
     if any(re.match(r"torch @ |torch==1\.(\d|1[0-2])\.", pin) for pin in pins):
         return None
     return mismatch(cuda_of(pins), (), gpus)
 
 
-def why_unfit(stack: Stack, gpus: Sequence[Gpu]) -> str | None:
+def why_unfit(stack: Stack, gpus: Sequence[Gpu], ask_index: bool = True) -> str | None:
+    """Without `ask_index`, a stack that is not built is taken to have torch's default wheel."""
     try:
         if not stack.interpreter:
-            return _by_pins(stack, gpus)
+            return _by_pins(stack, gpus, ask_index)
         facts = Environment(stack.interpreter, ours=False).probe()
     except uv.BuildError:
         # The build meets this again, and reports it as an error of the stack's cells.

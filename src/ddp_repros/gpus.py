@@ -1,17 +1,16 @@
-"""The GPUs of this box, and handing them out to cells."""
+"""The GPUs of this box."""
 
 import os
 import re
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ddp_repros import paths
 from ddp_repros.errors import UserError
 from ddp_repros.model import Model
+
+# A CUDA context, NCCL's buffers and a repro's tensors, with room to spare.
+MEMORY_A_RANK = 2 << 30
 
 
 class Gpu(Model):
@@ -24,6 +23,27 @@ class Gpu(Model):
     index: int | None = None
     # In MIG mode, its instances' names by UUID.
     instances: dict[str, str] | None = None
+    # Its compute mode admits one process.
+    exclusive: bool = False
+    # How many of a repro's ranks fit the memory that was free when the run began.
+    places: int = 1
+
+
+def _is_exclusive(handle: Any) -> bool:
+    import pynvml
+
+    with suppress(pynvml.NVMLError_NotSupported):
+        return bool(pynvml.nvmlDeviceGetComputeMode(handle) != pynvml.NVML_COMPUTEMODE_DEFAULT)
+    return False
+
+
+def _places(handle: Any) -> int:
+    import pynvml
+
+    # A GPU that shares the host's memory gives no figure, and one in MIG mode only to root.
+    with suppress(pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission):
+        return max(1, int(pynvml.nvmlDeviceGetMemoryInfo(handle).free) // MEMORY_A_RANK)
+    return 1
 
 
 def _instances(handle: Any) -> dict[str, str] | None:
@@ -67,6 +87,8 @@ def installed() -> list[Gpu]:
                 # One GPU in MIG mode changes how CUDA numbers them all.
                 index=index if all(each is None for each in instances) else None,
                 instances=instances[index],
+                exclusive=_is_exclusive(handle),
+                places=_places(handle) if instances[index] is None else 1,
             )
             for index, handle in enumerate(handles)
         ]
@@ -126,30 +148,3 @@ def selectors(gpus: Sequence[Gpu], torch: str) -> tuple[str, ...]:
     # A UUID cannot mean another GPU, but under one torch 1.13's device_count() is 0.
     by_index = torch.startswith("1.13.") and all(gpu.index is not None for gpu in gpus)
     return tuple(str(gpu.index) if by_index else gpu.uuid for gpu in gpus)
-
-
-@contextmanager
-def reserve(gpus: Sequence[Gpu], count: int) -> Iterator[list[Gpu]]:
-    """Wait for `count` GPUs that no other cell holds, of this run or another."""
-    if count > len(gpus):
-        raise ValueError(f"cannot reserve {count} of {len(gpus)} GPUs")
-    if not count:
-        yield []
-        return
-    folder = paths.cache() / "gpus"
-    with ExitStack() as held:
-        taken: list[Gpu] = []
-        # One cell gathers at a time, so that two cannot each hold half of what they need.
-        with FileLock(folder / f"gather-{min(gpu.uuid for gpu in gpus)}.lock"):
-            while True:
-                for gpu in gpus:
-                    if len(taken) < count:
-                        with suppress(Timeout):
-                            held.enter_context(FileLock(folder / f"{gpu.uuid}.lock", blocking=False))
-                            taken.append(gpu)
-                if len(taken) == count:
-                    break
-                held.close()
-                taken.clear()
-                time.sleep(0.1)
-        yield taken

@@ -36,14 +36,15 @@ def _signal(name: str) -> str:
 
 def _requirement(text: str) -> str:
     if not text.isalnum():
-        from packaging.requirements import Requirement
+        from packaging import requirements
 
-        Requirement(text)
+        requirements.Requirement(text)
     return text
 
 
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Requirements = tuple[Annotated[str, AfterValidator(_requirement)], ...]
+Requirement = Annotated[str, AfterValidator(_requirement)]
+Requirements = tuple[Requirement, ...]
 
 
 class Table(Model):
@@ -57,6 +58,7 @@ class Signature(Table):
     hang: tuple[Pattern, ...] = ()
     wrong: Annotated[str, AfterValidator(_expression)] | None = None
     device: Device | None = None
+    when: Requirements = ()
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -67,7 +69,6 @@ class Signature(Table):
 
 class Explanation(Signature):
     cause: str
-    when: Requirements = ()
 
 
 class Wording(Table):
@@ -93,6 +94,7 @@ class Fix(Table):
     summary: str
     helps: bool = True
     gpus: PositiveInt | None = None
+    backend: Backend | None = None
     launcher_args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
     reinstall: tuple[str, ...] = ()
@@ -103,14 +105,26 @@ class Fix(Table):
         return {"summary": data} if isinstance(data, str) else data
 
 
+class Node(Table):
+    """One torchrun agent. Its options come after those of `needs`."""
+
+    ranks: PositiveInt = 1
+    launcher_args: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = Field(default_factory=dict)
+
+
 class Needs(Table):
     ranks: PositiveInt = 2
     min_ranks: PositiveInt | None = None
     max_ranks: PositiveInt | None = None
+    nodes: PositiveInt | Annotated[tuple[Node, ...], Field(min_length=1)] | None = None
     device: Device | None = None
     gpus: PositiveInt | None = None
+    shares_gpu: bool = False
     backend: Backend | None = None
     packages: Requirements = ()
+    compiler: dict[Device, Requirement] = Field(default_factory=dict)
     launcher: Literal["torchrun", "torch.distributed.launch"] | None = None
     launcher_args: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
@@ -123,10 +137,24 @@ class Needs(Table):
     def rank_counts(self) -> range:
         return range(self.min_ranks or self.ranks, (self.max_ranks or self.ranks) + 1)
 
+    @property
+    def listed_nodes(self) -> tuple[Node, ...]:
+        return self.nodes if isinstance(self.nodes, tuple) else ()
+
+    @property
+    def node_count(self) -> int | None:
+        """None for a repro that runs on any number."""
+        return len(self.nodes) if isinstance(self.nodes, tuple) else self.nodes
+
     @model_validator(mode="after")
-    def _ranks_in_range(self) -> Self:
+    def _ranks_fit(self) -> Self:
         if self.ranks not in self.rank_counts:
             raise ValueError("ranks must lie between min-ranks and max-ranks")
+        if self.node_count and self.node_count > self.rank_counts[0]:
+            raise ValueError(f"{self.node_count} nodes need at least as many ranks")
+        total = sum(node.ranks for node in self.listed_nodes)
+        if self.listed_nodes and self.rank_counts != range(total, total + 1):
+            raise ValueError(f"these nodes hold {total} ranks: write ranks = {total}, and no min-ranks or max-ranks")
         return self
 
 

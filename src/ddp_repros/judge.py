@@ -141,10 +141,11 @@ def judge(
         return Verdict("error" if unproven else "fail", trouble)
 
     def matches(signature: Signature) -> bool:
-        return signature.device in (None, device) and _matches(signature, observation, wrong)
+        applies = signature.device in (None, device) and all(map(meets, signature.when))
+        return applies and _matches(signature, observation, wrong)
 
     # Explanations come first: one may say that on this stack the same symptom has another cause.
     for explanation in header.explained:
-        if all(map(meets, explanation.when)) and matches(explanation):
+        if matches(explanation):
             return Verdict("error", trouble, explanation.cause)
     return Verdict("fail" if any(map(matches, header.signature)) else "error", trouble)

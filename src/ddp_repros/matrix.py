@@ -34,7 +34,11 @@ class Stack(Model):
     date: datetime.date | None = None
     pins: dict[str, str] = Field(default_factory=dict)
     nccl: str | None = None
+    # The IDs of the only repros to run on it; none means all.
+    repros: tuple[str, ...] = ()
     interpreter: Path | None = None
+    # Of an existing environment: changes when the environment does.
+    state: str | None = None
     # A stack derived from another gives every package, already resolved, and the options that find them.
     resolved: tuple[str, ...] = ()
     uv_options: tuple[str, ...] = ()
@@ -44,6 +48,9 @@ class Stack(Model):
         if self.resolved:
             return self.resolved
         return (*(f"{name}=={version}" for name, version in self.pins.items()), *companions(self.order[0]))
+
+    def takes(self, repro_id: str) -> bool:
+        return not self.repros or repro_id in self.repros
 
     @property
     def nccl_requirement(self) -> str | None:
@@ -57,6 +64,11 @@ class Stack(Model):
         """Stacks that share a torch sort together."""
         return Version(self.pins.get("torch", "0")), self.name
 
+    @property
+    def recency(self) -> tuple[Version, bool, int, datetime.date]:
+        """For choosing the newest. Of those with one torch: the one with its own NCCL and the most libraries."""
+        return self.order[0], not self.nccl, len(self.pins), self.date or datetime.date.min
+
 
 def _version(text: str) -> str:
     Version(text)
@@ -69,7 +81,14 @@ def _nccl(text: str) -> str:
     return text
 
 
+def _repro_id(text: str) -> str:
+    if not re.fullmatch(r"(?i)DDP\d{3}", text):
+        raise ValueError(f"{text!r} is not an ID such as DDP006")
+    return text.upper()
+
+
 _Version = Annotated[str, AfterValidator(_version)]
+_Ids = Annotated[tuple[Annotated[str, AfterValidator(_repro_id)], ...], Field(min_length=1)]
 
 
 class _Entry(Model):
@@ -81,10 +100,11 @@ class _Entry(Model):
     peft: _Version | None = None
     trl: _Version | None = None
     nccl: Annotated[str, AfterValidator(_nccl)] | None = None
+    repros: _Ids = ()
 
     def stack(self, name: str) -> Stack:
         pins = self.model_dump(include=set(PACKAGES), exclude_none=True)
-        return Stack(name=name, python=self.python, date=self.date, pins=pins, nccl=self.nccl)
+        return Stack(name=name, python=self.python, date=self.date, pins=pins, nccl=self.nccl, repros=self.repros)
 
 
 class _Axes(Model, extra="allow"):
@@ -112,7 +132,7 @@ class _Loader(yaml.BaseLoader):
 
 def _multiply(block: _Axes, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
     values = block.model_extra or {}
-    axes = {key: list(map(str, value)) for key, value in values.items() if isinstance(value, list)}
+    axes = {key: list(map(str, value)) for key, value in values.items() if isinstance(value, list) and key != "repros"}
     if not axes or not all(axes.values()):
         raise UserError(f"{place}: needs at least one list of versions, and no empty one")
     for exclusion in block.exclude:
@@ -134,7 +154,7 @@ class Matrix:
 
     @property
     def newest(self) -> Stack:
-        return max(self.stacks.values(), key=lambda stack: (stack.order[0], stack.date))
+        return max(self.stacks.values(), key=lambda stack: stack.recency)
 
     def select(self, names: Iterable[str] = (), groups: Iterable[str] = ()) -> list[Stack]:
         chosen = list(names)

@@ -1,5 +1,6 @@
 """The base of every validated, frozen value."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -22,7 +23,8 @@ class Model(BaseModel):
         except ValidationError as error:
             # A misspelt key also shows as a missing one; the misspelling is the cause.
             fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-            key = ".".join(map(str, fault["loc"]))
+            # Where a key takes several types, pydantic puts the type's name among the keys.
+            key = ".".join(str(part) for part in fault["loc"] if not re.match(r"constrained-|tuple\[", str(part)))
             problem = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
             raise UserError(": ".join(filter(None, [str(place), key, problem.removeprefix("Value error, ")]))) from None
 

@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--python", help="an existing environment, in place of a stack")
     group.addoption("--device", choices=["cpu", "cuda"], default="cpu")
     group.addoption("--ranks", type=int)
+    group.addoption("--nodes", type=int, help="spread the ranks over this many torchrun agents")
     group.addoption("--launcher", choices=["warm", "torchrun"])
     group.addoption("--record", action="store_true", help="write the cells to results/recorded")
 
@@ -40,14 +41,14 @@ def _repro_files(config: pytest.Config) -> list[Path]:
 
 
 def _oversee(config: pytest.Config, files: list[Path], cleanup: ExitStack) -> Any:
-    from ddp_repros import repro, request, runfolder
+    from ddp_repros import request, runfolder
+    from ddp_repros.choice import Choice
     from ddp_repros.schedule.overseer import Overseer
 
-    option, repros = config.option, repro.select(map(str, files))
-    stacks = request.choose_stacks(repros if len(repros) == 1 else (), option.stack, option.group, option.python)
-    wanted = request.make(
-        repros, stacks, device=option.device, ranks=option.ranks, launcher=option.launcher, record=option.record
-    )
+    option = config.option
+    choice = Choice(list(map(str, files)), option.stack, option.group, option.python, by_repro=len(files) == 1)
+    options = {name: getattr(option, name) for name in ("device", "ranks", "nodes", "launcher", "record")}
+    wanted = request.of_choice(choice, **options)
     # pytest has --lf and --stepwise for going on after an interruption.
     folder = cleanup.enter_context(runfolder.open_run(wanted, fresh=True))
     option.xmlpath = option.xmlpath or str(folder.path / "junit.xml")

@@ -1,12 +1,17 @@
 """The recorded results: one file for each repro."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ddp_repros import paths
-from ddp_repros.cell import Cell, read_cells, write_cells
+from ddp_repros.cell import Cell, read_cells, update_cells
 from ddp_repros.errors import UserError
 from ddp_repros.repro import Repro
+
+if TYPE_CHECKING:
+    from ddp_repros.jobs import Request
 
 
 def stored(repro_id: str) -> list[Cell]:
@@ -28,11 +33,21 @@ def require_writable() -> None:
         raise UserError("the installed record is never changed: record from a checkout, or merge this run into one")
 
 
+def deliver(cells: Sequence[Cell], request: "Request") -> None:
+    """To where the request wants them: the record, a results file, both or neither."""
+    from filelock import FileLock
+
+    if request.record and (recordable := [cell for cell in cells if cell.is_recordable]):
+        save(recordable)
+    if request.out:
+        with FileLock(paths.cache() / "locks" / "out"):
+            update_cells(Path(request.out), cells)
+
+
 def save(cells: Iterable[Cell]) -> None:
     """Each cell replaces the one with its key."""
     from filelock import FileLock
 
     with FileLock(paths.recorded() / ".lock"):
         for repro_id, new in groupby(sorted(cells, key=lambda cell: cell.key), key=lambda cell: cell.repro):
-            by_key = {cell.key: cell for cell in (*stored(repro_id), *new)}
-            write_cells(paths.recorded() / f"{repro_id}.json", (by_key[key] for key in sorted(by_key)))
+            update_cells(paths.recorded() / f"{repro_id}.json", new)

@@ -16,6 +16,7 @@ from ddp_repros.files import read_source
 from ddp_repros.header import Fix, Header, Needs
 
 HEADINGS = ("Symptom", "Cause", "Fix", "Note")
+_LAUNCH_KEYS = {"launcher", "launcher_args", "args", "env", "nodes", "health_check", "repeats", "packages"}
 # The limit is past NCCL's default timeout of 10 minutes, so that its watchdog can prove a hang.
 _PLAIN_NEEDS = {"min-ranks": 1, "max-ranks": 1024, "timeout": 900}
 
@@ -44,6 +45,14 @@ class Repro:
     @property
     def fixes(self) -> dict[str, Fix]:
         return self.header.fixes if self.header else {}
+
+    @cached_property
+    def packages(self) -> list[str]:
+        """The names of those that the script uses, the library at fault first."""
+        from packaging.requirements import Requirement
+
+        at_fault = [self.header.library] if self.header else []
+        return list(dict.fromkeys([*at_fault, "torch", *(Requirement(each).name for each in self.needs.packages)]))
 
     @property
     def has_changed(self) -> bool:
@@ -81,7 +90,7 @@ class Repro:
                 exclude_defaults=True,
                 include={
                     "signature": True,
-                    "needs": {"launcher", "launcher_args", "args", "env", "health_check", "repeats", "packages"},
+                    "needs": _LAUNCH_KEYS,
                     "fixes": {"__all__": {"launcher_args", "env", "reinstall"}},
                 },
             )

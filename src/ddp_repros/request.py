@@ -1,11 +1,13 @@
 """From the options of a command to a request."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from ddp_repros import fitness, gpus, matrix, record
+from ddp_repros import fitness, gpus, record
+from ddp_repros.cell import read_cells
+from ddp_repros.choice import Choice
 from ddp_repros.environments import store
-from ddp_repros.environments.environment import existing_stack
 from ddp_repros.errors import UserError
 from ddp_repros.jobs import Request
 from ddp_repros.matrix import Stack
@@ -19,39 +21,70 @@ def require_gpus() -> tuple[gpus.Gpu, ...]:
     raise UserError(f"no NVIDIA GPU found{hidden}; to run on CPU, use `nox -s cpu_matrix` or `--device cpu`")
 
 
-def choose_stacks(
-    repros: Sequence[Repro], names: Sequence[str] = (), groups: Sequence[str] = (), python: str | None = None
-) -> list[Stack]:
-    """With none chosen: the newest stack, or for a repro the newest on which it is recorded to fail."""
-    if python:
-        if names or groups:
-            raise UserError("--python names the environment, so it cannot go with --stack or --group")
-        return [existing_stack(python)]
-    known = matrix.load()
-    if names or groups:
-        return known.select(names, groups)
-    chosen = {known.newest.name} if not repros else set()
+def _require_recordable(request: Request, repros: Sequence[Repro], option: str) -> None:
+    if not request.confirm:
+        raise UserError(f"{option} cannot go with --no-confirm: torchrun has to confirm an error or a change")
+    if request.arguments:
+        raise UserError(f"{option} cannot go with script arguments: a recorded cell is the repro as it stands")
     for repro in repros:
-        failing = {cell.stack for cell in record.current(repro) if cell.outcome == "fail" and not cell.fix}
-        chosen.add(next((name for name in reversed(known.stacks) if name in failing), known.newest.name))
-    return known.select(chosen)
+        if not repro.header:
+            raise UserError(f"{repro.path}: only a repro with a header can be recorded; see `ddp-repros new`")
 
 
-def make(repros: Sequence[Repro], stacks: Sequence[Stack], **options: Any) -> Request:
+def checked(repros: Sequence[Repro], stacks: Sequence[Stack], **options: Any) -> Request:
+    """Without a look at the box."""
     store.chosen_budget()
     scripts = [str(repro.path.absolute() if repro.header else repro.path) for repro in repros]
     request = Request.parse({"scripts": scripts, "stacks": stacks, **options}, "options")
+    if request.ranks and request.nodes and request.nodes > request.ranks:
+        raise UserError(f"--nodes {request.nodes} needs at least as many ranks, and --ranks is {request.ranks}")
     if request.record:
         record.require_writable()
-        if not request.confirm:
-            raise UserError("--record cannot go with --no-confirm: torchrun has to confirm an error or a change")
-        if request.arguments:
-            raise UserError("--record cannot go with script arguments: a recorded cell is the repro as it stands")
-        for repro in repros:
-            if not repro.header:
-                raise UserError(f"{repro.path}: only a repro with a header can be recorded; see `ddp-repros new`")
-    if request.device == "cpu":
-        return request
-    found = require_gpus()
-    unfit = {stack.name: reason for stack in stacks if (reason := fitness.why_unfit(stack, found))}
-    return request.but(gpus=found, unfit=unfit)
+        _require_recordable(request, repros, "--record")
+    if request.out:
+        _require_recordable(request, repros, "--out")
+        # A file that holds something else is refused now, and not after the first cell.
+        if Path(request.out).exists():
+            read_cells(Path(request.out))
+    return request
+
+
+class Box:
+    """The GPUs that a request will run on, and which stacks they can run."""
+
+    def __init__(self, device: str, ask_index: bool = True) -> None:
+        self._gpus = require_gpus() if device == "cuda" else ()
+        self._ask_index = ask_index
+        self._reasons: dict[str, str | None] = {}
+
+    def _why_unfit(self, stack: Stack) -> str | None:
+        if self._gpus and stack.name not in self._reasons:
+            self._reasons[stack.name] = fitness.why_unfit(stack, self._gpus, self._ask_index)
+        return self._reasons.get(stack.name)
+
+    def fits(self, stack: Stack) -> bool:
+        return not self._why_unfit(stack)
+
+    def take(self, request: Request) -> Request:
+        unfit = {stack.name: reason for stack in request.stacks if (reason := self._why_unfit(stack))}
+        return request.but(gpus=self._gpus, unfit=unfit)
+
+
+def make(repros: Sequence[Repro], stacks: Sequence[Stack], **options: Any) -> Request:
+    """For exactly these repros and stacks."""
+    request = checked(repros, stacks, **options)
+    return Box(request.device).take(request)
+
+
+def require_cells(repros: Sequence[Repro], stacks: Sequence[Stack]) -> None:
+    if not any(not repro.header or stack.takes(repro.id) for repro in repros for stack in stacks):
+        limits = "; ".join(f"{stack.name} runs only {', '.join(stack.repros)}" for stack in stacks)
+        raise UserError(f"no cell to run: {limits}")
+
+
+def of_choice(choice: Choice, ask_index: bool = True, **options: Any) -> Request:
+    """Suited to this box."""
+    box = Box(options.get("device", "cpu"), ask_index)
+    chosen = choice.resolve(box.fits)
+    require_cells(chosen.repros, chosen.stacks)
+    return box.take(checked(chosen.repros, chosen.stacks, all_gpus_on=chosen.newest, **options))

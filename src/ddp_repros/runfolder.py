@@ -2,20 +2,31 @@
 
 import datetime
 import fcntl
+import json
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
 from ddp_repros import paths
 from ddp_repros.cell import Cell, read_cells, write_cells
+from ddp_repros.environments.environment import fingerprint
 from ddp_repros.errors import UserError
 from ddp_repros.files import write_atomically
 from ddp_repros.jobs import Job, Request, plan
 from ddp_repros.repro import load
+
+
+@dataclass(frozen=True)
+class Note:
+    """What a run found out about a stack or the box, which no one cell shows."""
+
+    text: str
+    # Whether it makes the run's exit status 1.
+    fails: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,10 @@ class RunFolder:
     @property
     def cells_file(self) -> Path:
         return self.path / "cells.json"
+
+    @property
+    def table_file(self) -> Path:
+        return self.path / "table.txt"
 
     @property
     def marker(self) -> Path:
@@ -45,27 +60,44 @@ class RunFolder:
 
     def logs(self, job: Job) -> Path:
         name = re.sub(r"[^\w.-]+", "_", job.repro.id).lstrip("._")[-200:]
-        return self.path / job.stack.name / "--".join([name, *filter(None, [job.fix_name])])
+        return self.path / job.stack.name / "--".join([name, *job.variant])
+
+    def note(self, note: Note) -> None:
+        write_atomically(self.path / "notes" / f"{fingerprint(note.text)}.json", json.dumps(asdict(note)))
+
+    @property
+    def notes(self) -> list[Note]:
+        """Its own and, on Slurm, its tasks'."""
+        files = [*self.path.glob("notes/*.json"), *self.path.glob("tasks/*/notes/*.json")]
+        return sorted((Note(**json.loads(file.read_text())) for file in files), key=lambda note: note.text)
 
     def keep(self, job: Job, cell: Cell) -> None:
         write_cells(self.logs(job) / "cell.json", [cell])
 
     def finished(self, job: Job) -> Cell | None:
-        """The job's cell from before an interruption. An unexplained error may be the interruption itself."""
+        """The job's cell from before an interruption, which an unexplained error may be. A skip is tried again."""
         with suppress(FileNotFoundError, UserError):
             (cell,) = read_cells(self.logs(job) / "cell.json")
-            if cell.digest == job.digest and not cell.is_unexplained:
+            if cell.digest == job.digest and cell.is_recordable:
                 return cell
         return None
 
 
+def _conditions(request: Request) -> Request:
+    """Without what may change between two attempts at one run."""
+    return request.but(gpus=tuple(gpu.but(places=1) for gpu in request.gpus))
+
+
 def _resumable(request: Request) -> list[Path]:
-    # An existing environment, or the data behind a user's script, may have changed since.
-    if any(stack.interpreter for stack in request.stacks) or not all(load(Path(s)).header for s in request.scripts):
+    # The data behind a user's script may have changed since. An existing environment's state is in the request.
+    if not all(load(Path(script)).header for script in request.scripts):
         return []
-    text = request.model_dump_json().encode()
-    folders = (RunFolder(marker.parent) for marker in sorted(paths.runs().glob("*/unfinished"), reverse=True))
-    return [each.path for each in folders if each.request_file.exists() and each.request_file.read_bytes() == text]
+    found = []
+    for marker in sorted(paths.runs().glob("*/unfinished"), reverse=True):
+        with suppress(FileNotFoundError, ValueError):
+            if _conditions(RunFolder(marker.parent).request).model_dump() == _conditions(request).model_dump():
+                found.append(marker.parent)
+    return found
 
 
 @contextmanager

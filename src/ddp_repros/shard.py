@@ -1,4 +1,4 @@
-"""`--shard K/N`: one machine's share of the stacks."""
+"""`--shard K/N`: one machine's, or one job's, share of a run."""
 
 import re
 from collections.abc import Sequence
@@ -6,19 +6,25 @@ from itertools import groupby
 
 from ddp_repros.errors import UserError
 from ddp_repros.matrix import Stack
+from ddp_repros.repro import Repro
 
 
-def share(stacks: Sequence[Stack], spec: str) -> list[Stack]:
-    """The same split on every machine. Stacks that share a torch stay together, so it is downloaded once."""
+def share(repros: Sequence[Repro], stacks: Sequence[Stack], spec: str) -> tuple[list[Repro], list[Stack]]:
+    """The same split on every machine. Stacks that share a torch stay together, so it is downloaded once.
+
+    With more shares than torch releases, several shares have the same stacks, and deal out the repros.
+    """
     found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", spec)
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise UserError(f"--shard {spec}: write K/N with K from 1 to N, such as 2/4")
-    number, count = map(int, found.groups())
+    index, count = int(found[1]) - 1, int(found[2])
     ordered = sorted(stacks, key=lambda stack: stack.order)
     families = [list(family) for _, family in groupby(ordered, key=lambda stack: stack.order[0])]
-    if number > len(families):
-        raise UserError(f"--shard {spec} is empty: these stacks split into {len(families)} at most, one for each torch")
+    if count > len(families) * len(repros):
+        raise UserError(f"--shard {spec}: these repros and stacks split into {len(families) * len(repros)} at most")
     shares: list[list[Stack]] = [[] for _ in range(min(count, len(families)))]
     for family in sorted(families, key=len, reverse=True):
         min(shares, key=len).extend(family)
-    return [stack for stack in stacks if stack in shares[number - 1]]
+    turn, own = divmod(index, len(shares))
+    dealt = sorted(each.id for each in repros)[turn :: len(range(own, count, len(shares)))]
+    return [each for each in repros if each.id in dealt], [stack for stack in stacks if stack in shares[own]]

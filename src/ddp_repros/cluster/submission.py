@@ -12,15 +12,16 @@ from filelock import FileLock, Timeout
 
 from ddp_repros import compare, paths, record, request
 from ddp_repros.cell import Cell, write_cells
+from ddp_repros.choice import Chosen
 from ddp_repros.cluster import slurm
 from ddp_repros.cluster.follow import Follower
 from ddp_repros.cluster.task import Task
 from ddp_repros.environments.environment import fingerprint
 from ddp_repros.errors import UserError
+from ddp_repros.execute import cell_of
 from ddp_repros.files import write_atomically
 from ddp_repros.jobs import Job, Request
-from ddp_repros.matrix import Stack
-from ddp_repros.redact import excerpt
+from ddp_repros.judge import Verdict
 from ddp_repros.repro import Repro
 from ddp_repros.runfolder import RunFolder
 from ddp_repros.schedule.run import Run
@@ -73,22 +74,7 @@ def _attach(wanted: Request, resources: slurm.Resources, fresh: bool) -> Iterato
 
 def _lost(job: Job, reason: str) -> Cell:
     """With no cause, so that it fails the run and is never recorded."""
-    return Cell(
-        repro=job.repro.id,
-        fix=job.fix_name,
-        stack=job.stack.name,
-        device=job.request.device,
-        outcome="error",
-        seconds=0,
-        versions={},
-        ranks=job.request.ranks or job.repro.needs.ranks,
-        backend="gloo" if job.request.device == "cpu" else job.repro.needs.backend or "nccl",
-        hardware="unknown",
-        launcher=job.launcher,
-        date=datetime.datetime.now(datetime.UTC).date(),
-        digest=job.repro.digest,
-        evidence=excerpt(reason),
-    )
+    return cell_of(job, Verdict("error", reason), hardware="unknown")
 
 
 def _jobs(folder: RunFolder, task: Task) -> list[Job]:
@@ -104,24 +90,22 @@ def _gather(folder: RunFolder, tasks: Sequence[Task], lost: dict[str, str]) -> l
             present = {(cell.repro, cell.fix) for cell in own}
             cells += [_lost(job, reason) for job in jobs if (job.repro.id, job.fix_name) not in present]
     stacks = [task.stack.name for task in tasks]
-    cells.sort(key=lambda cell: (cell.repro, stacks.index(cell.stack), cell.fix or ""))
+    cells.sort(key=lambda cell: (cell.repro, stacks.index(cell.stack), cell.ranks, cell.fix or ""))
     write_cells(folder.cells_file, cells)
     return cells
 
 
 def _conclude(folder: RunFolder, repros: Sequence[Repro], cells: list[Cell], faults: list[str]) -> Run:
-    recorded = {repro.id: record.current(repro) for repro in repros}
-    results = [(cell, compare.counterpart(cell, recorded[cell.repro])) for cell in cells]
+    by_id, recorded = {repro.id: repro for repro in repros}, {repro.id: record.current(repro) for repro in repros}
+    results = [compare.against_record(cell, by_id[cell.repro], recorded[cell.repro]) for cell in cells]
     known = [cell for own in recorded.values() for cell in own] if folder.request.only_missing else []
-    if folder.request.record:
-        record.save(cell for cell in cells if cell.is_recordable)
+    record.deliver(cells, folder.request)
     (folder.path / _OPEN).unlink()
     return Run(folder, results, compare.objections(results, known) + faults)
 
 
 def run(
-    repros: Sequence[Repro],
-    stacks: Sequence[Stack],
+    chosen: Chosen,
     options: dict[str, Any],
     *,
     workers: int | None,
@@ -132,7 +116,10 @@ def run(
     minutes: int | None,
 ) -> Run:
     """`options` are the keywords of request.make."""
-    device = options.get("device", "cpu")
+    repros, device = chosen.repros, options.get("device", "cpu")
+    request.require_cells(repros, chosen.stacks)
+    stacks = [stack for stack in chosen.stacks if any(not each.header or stack.takes(each.id) for each in repros)]
+    options = options | {"all_gpus_on": chosen.newest}
     if device == "cuda":
         gpus = gpus or options.get("ranks") or 2
         resources = slurm.Resources(partition, account, 2 * gpus, gpus, minutes or DEFAULT_MINUTES)
@@ -143,8 +130,8 @@ def run(
         workers = workers or 2
         resources = slurm.Resources(partition, account, workers, 0, minutes or DEFAULT_MINUTES)
     slurm.require()
-    # A login node may have no GPU, so the request is checked here as for CPU.
-    wanted = request.make(repros, stacks, **options | {"device": "cpu"}).but(device=device)
+    # A login node may have no GPU.
+    wanted = request.checked(repros, stacks, **options)
     with _attach(wanted, resources, fresh) as folder:
         tasks = [Task(folder.path / "tasks" / stack.name, wanted.scripts, stack, options, workers) for stack in stacks]
         for task in tasks:
@@ -155,8 +142,8 @@ def run(
         except KeyboardInterrupt:
             follower.cancel()
             cells = _gather(folder, tasks, {})
-            # As in a local run: an existing environment, or the data behind a user's script, may change.
-            if any(stack.interpreter for stack in stacks) or not all(repro.header for repro in repros):
+            # As in a local run: the data behind a user's script may change.
+            if not all(repro.header for repro in repros):
                 (folder.path / _OPEN).unlink()
             say(f"Interrupted, with {count(len(cells), 'finished cell')} in {shown(folder.cells_file)}.")
             raise

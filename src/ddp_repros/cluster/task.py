@@ -47,7 +47,9 @@ class Task:
             sys.exit(f"error: Slurm has requeued this task {ATTEMPTS} times")
         self._faults_file.unlink(missing_ok=True)
         try:
-            wanted = request.make(repro.select(self.scripts), [self.stack], **self.options | {"record": False})
+            wanted = request.make(
+                repro.select(self.scripts), [self.stack], **self.options | {"record": False, "out": None}
+            )
             done = schedule.run(wanted, workers=self.workers, at=self.path, say=self._say)
         except (UserError, OSError) as error:
             sys.exit(f"error: {explain(error)}")

@@ -67,7 +67,7 @@ def _starting_point(
     if not changes:
         failing = [known.stacks[cell.stack] for cell in cells if cell.outcome == "fail" and not cell.fix]
         pinned = [stack.pins[package] for stack in known.stacks.values() if package in stack.pins]
-        base = max(failing, key=lambda stack: stack.order, default=known.newest)
+        base = max(failing, key=lambda stack: stack.recency, default=known.newest)
         return start or min(pinned, key=Version, default=None), end, [base], []
     spans = [f"{low.versions[package]} to {high.versions[package]}" for low, high in changes]
     warnings = [f"The record shows {len(spans)} changes ({', '.join(spans)}); this finds one."] * (len(spans) > 1)

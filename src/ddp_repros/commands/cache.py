@@ -30,6 +30,8 @@ def build(names: Sequence[str], groups: Sequence[str]) -> int:
         try:
             with builds.borrow(stack) as environment:
                 builds.facts(environment)
+                if stack.date and not builds.is_dated(stack):
+                    say(f"{stack.name}: {builds.UNDATED}")
                 for repair in repairs:
                     with builds.borrow(stack, repair) as repaired:
                         builds.facts(repaired)

@@ -31,7 +31,7 @@ def _data(installed: Installation, box: Machine, found: list[Finding]) -> dict[s
         "cuda": facts.cuda,
         "import_error": facts.import_error,
         "nccl": {"loaded": facts.nccl, "on_disk": installed.nccl_on_disk, "built_for": installed.nccl_built_for},
-        "gpus": [gpu.model_dump(exclude={"uuid"}) | {"visible": gpu in box.visible} for gpu in box.gpus],
+        "gpus": [gpu.model_dump(exclude={"uuid", "places"}) | {"visible": gpu in box.visible} for gpu in box.gpus],
         "memory": box.memory.model_dump(),
         "findings": [finding.model_dump() for finding in found],
     }

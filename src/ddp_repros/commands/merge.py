@@ -59,6 +59,8 @@ class _Project:
         if cell.is_stale(own):
             return "stale: the repro has changed"
         stack = self._stacks.get(cell.stack)
+        if stack and not stack.takes(cell.repro):
+            return "matrix.yaml limits this stack to other repros"
         for name, pin in stack.pins.items() if stack else ():
             if not Specifier(f"=={pin}").contains(cell.versions.get(name, pin), prereleases=True):
                 return f"stale: ran with {name} {cell.versions[name]}, and matrix.yaml has {pin}"
@@ -69,7 +71,7 @@ class _Project:
 
 def _conflict(offers: Sequence[_Offer]) -> str:
     cell = offers[0].cell
-    heading = f"CONFLICT {cell.name} ({cell.device}, {count(cell.ranks, 'rank')}, {cell.backend}, {cell.hardware})"
+    heading = f"CONFLICT {cell.name} ({cell.device}, {cell.setting.layout}, {cell.backend}, {cell.hardware})"
     sides = (
         f"  {each.cell.outcome} in {each.source}, {each.cell.date}: {redact(each.cell.headline)}" for each in offers
     )

@@ -1,11 +1,11 @@
 """`parity`."""
 
 from ddp_repros import parity, request
-from ddp_repros.commands.run import Choice
+from ddp_repros.choice import Choice
 
 
 def main(choice: Choice, device: str, workers: int | None) -> int:
-    wanted = request.make(*choice.resolve(), device=device)
+    wanted = request.of_choice(choice, device=device).but(all_gpus_on=None)
     warm, torchrun = (parity.run_side(wanted, launcher, workers) for launcher in ("warm", "torchrun"))
     found = parity.disagreements(warm, torchrun)
     judged = sum(cell.outcome in ("pass", "fail") and cell.launcher == "warm" for cell in warm.cells.values())

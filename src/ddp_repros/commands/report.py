@@ -26,10 +26,11 @@ def main(html: Path | None, names: Sequence[str], groups: Sequence[str], json: b
     if json:
         print(as_json(cells))
         return
+    usual_ranks = {each.id: each.needs.ranks for each in repros}
     places: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for cell in cells:
-        usual = cell.device == "cpu" and cell.ranks == next(r for r in repros if r.id == cell.repro).needs.ranks
-        places[cell.device, cell.hardware + ("" if usual else f", {cell.ranks} x {cell.backend}")].append(cell)
+        usual = (cell.device, cell.ranks, cell.nodes) == ("cpu", usual_ranks[cell.repro], 1)
+        places[cell.device, cell.hardware + ("" if usual else f", {table.spread(cell)}")].append(cell)
     for (device, hardware), own in sorted(places.items()):
         present = {cell.stack for cell in own}
         # What `bisect` recorded shows in `show` and in the site's timelines.

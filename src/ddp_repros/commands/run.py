@@ -1,36 +1,26 @@
 """`run`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from json import dumps
 from typing import Any
 
-from ddp_repros import repro, request
+from ddp_repros import request
 from ddp_repros.cell import as_json
+from ddp_repros.choice import Choice as Choice
 from ddp_repros.errors import UserError
-from ddp_repros.matrix import Stack
-from ddp_repros.repro import Repro
+from ddp_repros.jobs import plan
+from ddp_repros.repro import select
 from ddp_repros.schedule import run as schedule
-from ddp_repros.views import progress, summary
+from ddp_repros.schedule.agenda import Agenda, recorded_for, still_wanted
+from ddp_repros.views import forecast, progress, summary
 
 
-@dataclass(frozen=True)
-class Choice:
-    """Repros and stacks, as named on a command line."""
-
-    names: Sequence[str]
-    stacks: Sequence[str]
-    groups: Sequence[str]
-    python: str | None
-    shard: str | None = None
-
-    def resolve(self) -> tuple[list[Repro], list[Stack]]:
-        repros = repro.select(self.names)
-        stacks = request.choose_stacks(repros if self.names else (), self.stacks, self.groups, self.python)
-        if self.shard:
-            from ddp_repros.shard import share
-
-            stacks = share(stacks, self.shard)
-        return repros, stacks
+def dry_run(choice: Choice, options: dict[str, Any], workers: int | None, json: bool) -> int:
+    wanted = request.of_choice(choice, ask_index=False, **options)
+    jobs = [job for repro in select(wanted.scripts) for job in plan(repro, wanted)]
+    recorded = recorded_for(jobs)
+    agenda = Agenda(wanted, still_wanted(jobs, recorded), recorded, workers)
+    print(dumps(forecast.as_data(agenda), indent=1) if json else forecast.as_text(agenda))
+    return 0
 
 
 def main(
@@ -46,13 +36,11 @@ def main(
     if slurm:
         import ddp_repros.cluster as clusters
 
-        done = clusters.run(*choice.resolve(), options, workers=workers, fresh=fresh, **cluster)
+        done = clusters.run(choice.resolve(), options, workers=workers, fresh=fresh, **cluster)
     elif any(cluster.values()):
         raise UserError("--partition, --account, --gpus and --time go with --slurm")
     else:
-        if options["device"] == "cuda":
-            request.require_gpus()
-        done = schedule.run(request.make(*choice.resolve(), **options), workers=workers, fresh=fresh)
+        done = schedule.run(request.of_choice(choice, **options), workers=workers, fresh=fresh)
     text = summary.of_run(done.folder, done.results, done.objections).rstrip()
     if json:
         progress.say(text)

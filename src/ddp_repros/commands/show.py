@@ -7,13 +7,13 @@ from ddp_repros import record
 from ddp_repros.cell import Cell
 from ddp_repros.errors import UserError
 from ddp_repros.repro import Repro, find
-from ddp_repros.views.table import entry
+from ddp_repros.views.table import entry, spread
 
 
 def _recorded(repro: Repro) -> Iterator[str]:
     groups: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for cell in record.stored(repro.id):
-        groups[f"{cell.device} ({cell.hardware}, {cell.ranks} x {cell.backend})", cell.stack].append(cell)
+        groups[f"{cell.device} ({cell.hardware}, {spread(cell)})", cell.stack].append(cell)
 
     def order(item: tuple[tuple[str, str], list[Cell]]) -> tuple[str, list[int]]:
         return item[0][0], [int(part) for part in item[1][0].versions.get("torch", "").split(".")[:3] if part.isdigit()]

@@ -1,15 +1,16 @@
 """From what was inspected to what should be repaired. Pure."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from ddp_repros import fitness
+from ddp_repros import fitness, toolchain
 from ddp_repros.doctor.installation import Installation, OwnedFiles
 from ddp_repros.doctor.machine import Machine
 from ddp_repros.doctor.memory import size
-from ddp_repros.model import Model
+from ddp_repros.model import Device, Model
 from ddp_repros.redact import excerpt
 
 OUT_OF_MEMORY, NCCL_CONFIG, NCCL_SYMBOL = "DDP004", "DDP005", "DDP006"
@@ -126,6 +127,18 @@ def _gpus(installation: Installation, machine: Machine) -> Iterator[Finding]:
             yield Finding(severity="problem", summary=f"torch cannot use the GPUs: {reason}", repair=repair)
 
 
+def _compilers(installation: Installation, machine: Machine) -> Iterator[Finding]:
+    facts = installation.facts
+    if facts.import_error or not facts.meets("torch>=2"):
+        return
+    # An activated environment has its own programs first.
+    path = os.pathsep.join([str(installation.python.parent), machine.variables.get("PATH", os.defpath)])
+    device: Device = "cuda" if machine.visible and facts.cuda else "cpu"
+    for lack in toolchain.lacking(device, facts, machine.variables | {"PATH": path}):
+        users = "torch.compile and Triton kernels" if device == "cuda" else "torch.compile"
+        yield Finding(severity="warning", summary=f"no {lack.what}, so {users} cannot work", repair=lack.remedy)
+
+
 def _memory(machine: Machine) -> Iterator[Finding]:
     memory, ranks = machine.memory, len(machine.visible) or 2
     repair = "Give the job more host memory (docker run --memory, sbatch --mem), or hold less, such as logits."
@@ -152,6 +165,7 @@ def examine(installation: Installation, machine: Machine) -> list[Finding]:
         *_nccl(installation, machine),
         *(_overlap(files, installation) for files in installation.survey.overlaps),
         *_gpus(installation, machine),
+        *_compilers(installation, machine),
         *_memory(machine),
     ]
     return sorted(found, key=lambda finding: finding.severity != "problem")

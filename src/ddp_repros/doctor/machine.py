@@ -10,7 +10,16 @@ from ddp_repros.doctor.memory import Memory
 from ddp_repros.gpus import Gpu
 from ddp_repros.model import Model
 
-VARIABLES = ("CUDA_VISIBLE_DEVICES", "LD_PRELOAD", "LD_LIBRARY_PATH")
+VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "LD_PRELOAD",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "TRITON_LIBCUDA_PATH",
+    "PATH",
+    "CC",
+    "CXX",
+)
 
 
 class Machine(Model):

@@ -1,5 +1,6 @@
 """Build a stack's environment once, and lend it out."""
 
+import datetime
 import fcntl
 import os
 import shutil
@@ -12,6 +13,10 @@ from ddp_repros.environments import store, uv
 from ddp_repros.environments.environment import Environment, Facts, fingerprint
 from ddp_repros.files import write_atomically
 from ddp_repros.matrix import Stack
+
+UNDATED = "the index gives no upload dates, so only the pins of matrix.yaml hold, and other packages are the newest"
+# In an environment that was built without its stack's date.
+_UNDATED_MARK = "undated"
 
 
 def needed(stack: Stack, reinstall: tuple[str, ...]) -> tuple[str, ...]:
@@ -39,22 +44,51 @@ def has_torch_of(stack: Stack) -> bool:
     return any(pin.split("+")[0] == wanted for kept in store.kept() for pin in store.pins(kept))
 
 
-def resolve(stack: Stack) -> list[str]:
+def is_dated(stack: Stack) -> bool:
+    """Whether the stack's date held when it was built."""
+    return bool(stack.date) and not (location(stack) / _UNDATED_MARK).exists()
+
+
+def _pins(stack: Stack) -> list[str]:
     return list(stack.resolved) or uv.resolve(stack.requirements, stack.python, uv.options(stack))
 
 
-def _install(stack: Stack, folder: Path, building: int, pins: list[str], *flags: str) -> None:
+def _resolves(stack: Stack) -> bool:
+    try:
+        return bool(_pins(stack))
+    except uv.BuildError:
+        return False
+
+
+def _resolve(stack: Stack) -> tuple[Stack, list[str]]:
+    """The stack as this index can give it, and its pins."""
+    try:
+        return stack, _pins(stack)
+    except uv.BuildError:
+        # uv hides a file with no upload date behind any cut-off. If a late enough one helps, the date itself is wrong.
+        if not stack.date or _resolves(stack.but(date=datetime.date(2200, 1, 1))):
+            raise
+    return stack.but(date=None), _pins(stack.but(date=None))
+
+
+def resolve(stack: Stack) -> list[str]:
+    return _resolve(stack)[1]
+
+
+def _install(folder: Path, building: int, pins: list[str], *flags: str) -> None:
     uv.call("pip", "install", "--python", folder, "--no-deps", *flags, *pins, lock=building)
 
 
 def _create(stack: Stack, folder: Path, building: int) -> list[str]:
-    pins = resolve(stack)
+    possible, pins = _resolve(stack)
     store.make_room(store.GB if has_torch_of(stack) else store.TORCH_BYTES, building)
     uv.call("venv", "--no-project", "--relocatable", "--python", stack.python, folder, lock=building)
-    _install(stack, folder, building, pins, *uv.options(stack))
+    if possible.date != stack.date:
+        (folder / _UNDATED_MARK).touch()
+    _install(folder, building, pins, *uv.options(possible))
     if nccl := stack.nccl_requirement:
         # Installed last, so that it owns libnccl.so.2, as it does after an upgrade in place.
-        _install(stack, folder, building, [nccl], "--reinstall", *stack.uv_options)
+        _install(folder, building, [nccl], "--reinstall", *stack.uv_options)
     return pins
 
 
@@ -77,7 +111,7 @@ def _repair(stack: Stack, folder: Path, building: int, patterns: tuple[str, ...]
     if present := matching([*pins, *filter(None, [stack.nccl_requirement])]):
         uv.call("pip", "uninstall", "--python", folder, *map(uv.name_of, present), lock=building)
     if required := matching(pins):
-        _install(stack, folder, building, required, *uv.options(stack))
+        _install(folder, building, required, *stack.uv_options)
     return pins
 
 
@@ -112,7 +146,7 @@ def facts(environment: Environment) -> Facts:
     """Remembered for an environment of ours, under the variables that decide which NCCL is loaded."""
     if not environment.ours:
         return environment.probe()
-    key = fingerprint(os.environ.get("LD_LIBRARY_PATH"), os.environ.get("LD_PRELOAD"))
+    key = fingerprint(os.environ.get("LD_LIBRARY_PATH"), os.environ.get("LD_PRELOAD"), list(Facts.model_fields))
     memo = environment.python.parents[1] / f"facts-{key}.json"
     if not memo.exists():
         write_atomically(memo, environment.probe().model_dump_json())

@@ -20,6 +20,7 @@ from ddp_repros.model import Model
 
 _OUTER_JOB = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|(MASTER|TORCHELASTIC|PET|PMI|OMPI|PYTEST)_.*")
 _OUTER_PYTHON = re.compile(r"PYTHON(PATH|HOME|DONTWRITEBYTECODE|PYCACHEPREFIX|SAFEPATH)|VIRTUAL_ENV")
+_STEERING = re.compile(r"LD_(PRELOAD|LIBRARY_PATH)|PYTHON(PATH|HOME)|(NCCL|GLOO|PYTORCH)_.*")
 
 
 def fingerprint(*values: object) -> str:
@@ -34,6 +35,8 @@ class Facts(Model):
     cuda: str | None = None
     architectures: tuple[str, ...] = ()
     import_error: str | None = None
+    # The folder in which Python.h would be.
+    headers: str | None = None
 
     @property
     def versions(self) -> dict[str, str]:
@@ -68,11 +71,11 @@ class Environment:
             variables["PYTHONPYCACHEPREFIX"] = str(self.caches / "bytecode")
         return variables | {"PATH": f"{self.python.parent}{os.pathsep}{variables.get('PATH', os.defpath)}"}
 
-    def report(self, script: str) -> str:
+    def report(self, script: str, *arguments: str) -> str:
         """Run one of the inspection scripts; its last line is the answer."""
         try:
             done = subprocess.run(
-                [self.python, paths.INSTACK / script],
+                [self.python, paths.INSTACK / script, *arguments],
                 env=self.variables(),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -91,6 +94,11 @@ class Environment:
     def probe(self) -> Facts:
         return Facts.model_validate_json(self.report("probe.py"))
 
+    def state(self) -> str:
+        """Changes with what is installed, with the libraries' own files, and with the variables that steer them."""
+        steering = {key: value for key, value in self.variables().items() if _STEERING.fullmatch(key)}
+        return fingerprint(self.report("state.py", *PACKAGES, "nvidia"), steering)
+
 
 def existing(python: str) -> Environment:
     """From a path, a command, or a virtual environment's folder. Links stay: following one leaves the venv."""
@@ -105,7 +113,7 @@ def existing_stack(python: str) -> Stack:
     """Named after its versions, never its path, so that its cells can be recorded."""
     environment = existing(python)
     try:
-        facts = environment.probe()
+        facts, state = environment.probe(), environment.state()
     except BuildError as error:
         raise UserError(f"--python: {error}") from None
     if "torch" not in facts.packages:
@@ -115,4 +123,5 @@ def existing_stack(python: str) -> Stack:
         python=facts.python,
         pins={name: facts.packages[name] for name in PACKAGES if name in facts.packages},
         interpreter=environment.python,
+        state=state,
     )

@@ -1,5 +1,6 @@
 """Which releases exist. uv is asked, so that its index settings, credentials and yanked releases all apply."""
 
+import re
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +10,8 @@ from packaging.version import Version
 from ddp_repros.environments import uv
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+# uv finds no solution in these cases too, and adds a hint. The index has then said nothing of its releases.
+_UNANSWERED = re.compile(r"401 Unauthorized|403 Forbidden|the network was disabled|no additional package locations")
 
 
 def best(requirement: str, python: str = _PYTHON, flags: Sequence[str] = ()) -> str | None:
@@ -16,7 +19,7 @@ def best(requirement: str, python: str = _PYTHON, flags: Sequence[str] = ()) -> 
     try:
         (pin,) = uv.resolve([requirement], python, ["--no-deps", "--only-binary=:all:", *flags])
     except uv.BuildError as error:
-        if "No solution found" in str(error):
+        if "No solution found" in str(error) and not _UNANSWERED.search(str(error)):
             return None
         raise
     return Version(next(iter(Requirement(pin).specifier)).version).public

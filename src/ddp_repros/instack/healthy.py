@@ -14,7 +14,7 @@ if __name__ == "__main__":
         # A repro that saw fewer GPUs would fall back to gloo or the CPU, under the name of a CUDA cell.
         gpus = len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
         print(f"GPUs: got={torch.cuda.device_count()} right={gpus}")
-        device = torch.device("cuda", rank % gpus)
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus)
         torch.cuda.set_device(device)
     dist.init_process_group(sys.argv[1], timeout=timedelta(seconds=60))
     model = torch.nn.Linear(1, 1, bias=False).to(device)

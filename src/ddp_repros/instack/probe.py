@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import sys
+import sysconfig
 from importlib import metadata
 from typing import Any
 
@@ -35,8 +36,13 @@ def mapped_nccl() -> str | None:
     return f"{major}.{rest // 100}.{rest % 100}"
 
 
+def headers() -> str:
+    """Where Triton and inductor look for Python.h. Debian's own scheme names a folder that never has it."""
+    return sysconfig.get_paths("posix_prefix")["include"]
+
+
 def probe() -> dict[str, Any]:
-    facts: dict[str, Any] = {"python": platform.python_version(), "packages": installed()}
+    facts: dict[str, Any] = {"python": platform.python_version(), "packages": installed(), "headers": headers()}
     try:
         import torch
 

@@ -2,13 +2,16 @@
 
 The harness prepares a folder with `script` (the path to run), a FIFO `N.out` for each rank's output, and the FIFO
 `lifeline`, which it holds open while it wants the ranks alive. Each rank's events are appended to `N.events`.
+A byte in the FIFO `N.ask` has a rank write its threads' frames to `N.frames`.
 """
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import json
 import os
 import resource
@@ -19,7 +22,6 @@ import time
 import traceback
 import types
 
-DUMP_SIGNAL = signal.SIGRTMIN + 5
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 # torchrun's monitor interval, as the harness sets it.
 GRACE = 0.1
@@ -108,12 +110,46 @@ def supervise(folder: str, children: dict[int, str], lifeline: int) -> int:
         kill_descendants()
 
 
+def all_frames(main_thread: int) -> list[list[tuple[str, int, str]]]:
+    """Of every other thread, the main one first, each from its innermost frame outwards."""
+    # A collection in here deadlocks some releases of Python, and would run the script's finalisers on this thread.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        innermost = sys._current_frames()
+        del innermost[_thread.get_ident()]
+        return [
+            [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in traceback.walk_stack(top)]
+            for _, top in sorted(innermost.items(), key=lambda item: (item[0] != main_thread, item[0]))
+        ]
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def answer_questions(folder: str, rank: str, main_thread: int) -> None:
+    """A thread's work. It holds the GIL while it looks; faulthandler does not, and so can crash a running rank."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    with contextlib.suppress(OSError):
+        questions = os.open(f"{folder}/{rank}.ask", os.O_RDWR)
+        while os.read(questions, 4096):
+            with open(f"{folder}/{rank}.partial", "w") as file:
+                json.dump(all_frames(main_thread), file)
+            os.replace(file.name, f"{folder}/{rank}.frames")
+
+
+def default_backend() -> str:
+    """torch keeps this name after the process group has gone."""
+    return str(getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_backend", None) or "")
+
+
 def run_script(folder: str, rank: str, arguments: list[str]) -> None:
     """Run the script as `python SCRIPT ARGUMENTS` would."""
     with open(f"{folder}/script") as file:
         path = file.read()
     faulthandler.enable()
-    faulthandler.register(DUMP_SIGNAL, os.open(f"{folder}/{rank}.stack", os.O_WRONLY | os.O_CREAT | os.O_APPEND))
+    # Not through `threading`, where the script would see it.
+    _thread.start_new_thread(answer_questions, (folder, rank, _thread.get_ident()))
     pid = os.getpid()
     note(folder, rank, pid=pid)
     main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -137,6 +173,9 @@ def run_script(folder: str, rank: str, arguments: list[str]) -> None:
             note(folder, rank, time=raised, exception=message[:MAX_TEXT], traceback=trace[-MAX_TEXT:])
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(1)
+    finally:
+        if os.getpid() == pid:
+            note(folder, rank, backend=default_backend())
 
 
 def main() -> None:

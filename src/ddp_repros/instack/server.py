@@ -25,6 +25,8 @@ from typing import Any
 
 import rank  # type: ignore[import-not-found]
 
+CUDA_ERROR_NOT_INITIALIZED = 3
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 # What nearly every cell of a package would import; much of it lazily, at its first step.
 MODULES = {
     "torch": ["torch", "torch.distributed", "torch._dynamo", "torch.utils.checkpoint", "numpy.random"],
@@ -40,15 +42,50 @@ MODULES = {
 }
 
 
-def preload(package: str) -> None:
-    gc.disable()
-    for module in MODULES.get(package, [package]):
-        # A cell that needs a missing or broken module meets the fault itself, where it is observed.
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
+def has_started_cuda() -> bool:
+    """Asks the driver, so it does not matter which library did it. A fork of such a process cannot use a GPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != CUDA_ERROR_NOT_INITIALIZED)
+
+
+def try_import(module: str) -> None:
+    """Import in a fork, which carries on as the server only if CUDA is still untouched. Otherwise this process does."""
+    verdict, success = os.pipe()
+    if os.fork():
+        os.close(success)
+        if os.read(verdict, 1) == b"+":
+            os._exit(0)
+        os.close(verdict)
+        print(f"not preloaded, since it starts CUDA or crashes: {module}", flush=True)
+        return
+    os.close(verdict)
+    # A cell that needs a missing or broken module meets the fault itself, where it is observed.
+    with contextlib.suppress(Exception):
+        importlib.import_module(module)
     # Old pyarrow starts S3 threads at import. They do not survive a fork, and its exit handler would wait for them.
     with contextlib.suppress(KeyError, AttributeError):
         sys.modules["pyarrow.fs"].finalize_s3()
+    if has_started_cuda():
+        os.write(success, b"-")
+        os._exit(0)
+    os.write(success, b"+")
+    os.close(success)
+
+
+def preload(package: str) -> None:
+    gc.disable()
+    # With this, torch.cuda.is_available() asks NVML and leaves CUDA alone.
+    chosen = os.environ.get(NVML_CHECK)
+    os.environ[NVML_CHECK] = "1"
+    for module in MODULES.get(package, [package]):
+        if module not in sys.modules:
+            try_import(module)
+    del os.environ[NVML_CHECK]
+    if chosen is not None:
+        os.environ[NVML_CHECK] = chosen
     # Otherwise each rank's collector would touch, and so copy, every page.
     gc.freeze()
     gc.enable()
@@ -86,15 +123,18 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
     """Do for one cell what torchrun's agent does. Returns only in a rank, with its number."""
     import torch.distributed
 
-    folder, environments = cell["folder"], cell["environments"]
-    os.chdir(cell["cwd"])
+    folder, ranks = cell["folder"], cell["ranks"]
     lifeline = rank.open_lifeline(f"{folder}/lifeline")
     gate, opener = os.pipe()
-    forked = rank.fork_ranks(folder, list(environments))
+    forked = rank.fork_ranks(folder, list(ranks))
     if isinstance(forked, str):
         connection.close()
         os.close(opener)
-        os.environ.update(environments[forked])
+        os.chdir(ranks[forked]["cwd"])
+        os.environ.update(ranks[forked]["variables"])
+        # Old torch remembers the server's count, and a rank is shown only its own GPUs.
+        if hasattr(torch.cuda.device_count, "cache_clear"):
+            torch.cuda.device_count.cache_clear()
         # torchrun sets this, and torch 2.2 renamed it.
         renamed = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 2)
         os.environ.setdefault("TORCH_" * renamed + "NCCL_ASYNC_ERROR_HANDLING", "1")
@@ -107,7 +147,7 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
         os.close(lifeline)
         return forked
     # The store starts a thread, so it comes after the forks; the gate spares the ranks a slow reconnect.
-    address, port = environments["0"]["MASTER_ADDR"], int(environments["0"]["MASTER_PORT"])
+    address, port = ranks["0"]["variables"]["MASTER_ADDR"], int(ranks["0"]["variables"]["MASTER_PORT"])
     _store = torch.distributed.TCPStore(address, port, is_master=True, timeout=timedelta(seconds=60))
     os.close(opener)
     status = rank.supervise(folder, forked, lifeline)
@@ -148,7 +188,7 @@ def main() -> None:
     number = lead(connection, cell)
     preloaded, status = set(sys.modules) - {"__main__"}, 0
     try:
-        rank.run_script(cell["folder"], number, cell["arguments"])
+        rank.run_script(cell["folder"], number, cell["ranks"][number]["arguments"])
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
         raise

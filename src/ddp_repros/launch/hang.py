@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from itertools import repeat
@@ -10,7 +11,6 @@ from typing import TypeVar
 
 import psutil
 
-from ddp_repros.instack.rank import DUMP_SIGNAL
 from ddp_repros.launch import stacks
 
 TICK = 0.1
@@ -59,46 +59,53 @@ class Watch:
         yield
         return None
 
+    def _ask(self, rank: int) -> None:
+        (self._folder / f"{rank}.frames").unlink(missing_ok=True)
+        # With no reader, the rank has just ended.
+        with suppress(OSError), open(os.open(self._folder / f"{rank}.ask", os.O_WRONLY | os.O_NONBLOCK), "wb") as fifo:
+            fifo.write(b"?")
+
     def dump(self) -> Ticks[Stacks]:
-        files = {rank: self._folder / f"{rank}.stack" for rank in self._live()}
-        for rank, pid in self._live().items():
-            with suppress(ProcessLookupError, KeyError):
-                os.truncate(files[rank], 0)
-                os.kill(pid, DUMP_SIGNAL)
-        texts: dict[int, str] = {}
+        """A rank that holds the GIL and never lets go cannot answer, and is given with no thread."""
+        files = {rank: self._folder / f"{rank}.frames" for rank in self._live()}
+        for rank in files:
+            self._ask(rank)
         for _ in range(20):
             yield
-            earlier, texts = texts, {rank: file.read_text(errors="replace") for rank, file in files.items()}
-            if texts == earlier and all(texts.values()):
+            if all(file.exists() for file in files.values()):
                 break
-        return {rank: stacks.parse(text) for rank, text in texts.items()}
+        return {rank: stacks.parse(file.read_text()) if file.exists() else [] for rank, file in files.items()}
 
     def gloo(self) -> Ticks[dict[int, str]]:
         """Every live rank sits in a collective, before and after a stretch in which nothing ran."""
         examined = None
         while True:
             counts = yield from self._still(1)
-            # A signal can restart a timed wait, so ranks that have not moved are not asked twice.
+            # Ranks that have not moved would give the same answer.
             if counts is None or counts == examined:
                 continue
             first = yield from self.dump()
+            if not all(first.values()):
+                # On a loaded machine an answer may only be late.
+                continue
             if not all(map(stacks.waits_for_peers, first.values())):
                 examined = yield from self._still(0)
             elif (yield from self._still(5)) and first and first == (yield from self.dump()):
                 return {rank: stacks.show(threads) for rank, threads in first.items()}
 
-    def nccl(self, interval: int = 100) -> Ticks[dict[int, str]]:
+    def nccl(self, interval: int = 50) -> Ticks[dict[int, str]]:
         """A blocked rank spins, so the proof is the watchdog's. It also fires on a slow peer: no rank may move."""
-        older: Stacks = {}
-        newer: Stacks = {}
+        samples: deque[Stacks] = deque(maxlen=4)
         for latest in self._samples(interval):
-            if report := WATCHDOG.search(self._output()):
-                if newer and older == newer and not any(map(_is_waiting_locally, newer.values())):
+            if reports := WATCHDOG.findall(self._output()):
+                # A watchdog may free its rank before it reports, so the last sample proves nothing either way.
+                if _stood_still(list(samples)[:-1]):
                     break
             elif latest is not None:
-                older, newer = newer, {rank: threads[:1] for rank, threads in latest.items()}
+                samples.append({rank: threads[:1] for rank, threads in latest.items()})
             yield
-        return {rank: f"{stacks.show(threads)}\n{report and report[0]}" for rank, threads in newer.items()}
+        said = list(dict.fromkeys(reports))
+        return {rank: "\n".join([stacks.show(threads), *said]) for rank, threads in samples[0].items()}
 
     def _samples(self, interval: int) -> Iterator[Stacks | None]:
         """One item a tick, without end: a dump after every `interval` of them, and otherwise None."""
@@ -110,6 +117,12 @@ class Watch:
 def _has_runnable_thread(process: psutil.Process) -> bool:
     states = (stat.read_bytes().rpartition(b")")[2][1:2] for stat in Path(f"/proc/{process.pid}/task").glob("*/stat"))
     return any(state not in b"SZ" for state in states)
+
+
+def _stood_still(samples: list[Stacks]) -> bool:
+    if len(samples) < 3 or not samples[0] or any(sample != samples[0] for sample in samples):
+        return False
+    return not any(map(_is_waiting_locally, samples[0].values()))
 
 
 def _is_waiting_locally(threads: list[stacks.Thread]) -> bool:

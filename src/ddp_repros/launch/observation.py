@@ -8,26 +8,40 @@ from ddp_repros.model import Backend
 
 
 @dataclass(frozen=True)
+class Node:
+    """One torchrun agent, or what a warm launch puts in its place."""
+
+    ranks: int
+    # Set in its ranks, on top of the launch's.
+    variables: dict[str, str] = field(default_factory=dict)
+    arguments: tuple[str, ...] = ()
+    launcher_arguments: tuple[str, ...] = ()
+    # None gives an empty folder of the node's own.
+    cwd: Path | None = None
+
+
+@dataclass(frozen=True)
 class Launch:
     python: Path
     # Its version.
     torch: str
     script: Path
-    ranks: int
+    nodes: tuple[Node, ...]
     launcher: str
-    # In force from the interpreter's start, and the same for every cell that shares a warm server.
+    # In force from the interpreter's start. Cells with the same ones share a warm server.
     variables: dict[str, str]
     timeout: float
     logs: Path
     backend: Backend = "gloo"
-    gpus: tuple[str, ...] = ()
-    arguments: tuple[str, ...] = ()
-    launcher_arguments: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     # Whether a forked rank also tears down the preloaded libraries, where a crash at exit would show.
     full_exit: bool = False
-    # None gives an empty folder.
-    cwd: Path | None = None
+    # Whether each node gets a TMPDIR of its own, which is deleted afterwards.
+    private_tmp: bool = True
+
+    @property
+    def ranks(self) -> int:
+        return sum(node.ranks for node in self.nodes)
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,8 @@ class Rank:
     # The text given to sys.exit.
     exit: str = ""
     log: str = ""
+    # That of its default process group, once its script has ended.
+    backend: str = ""
     # The lines that hold `got=`.
     checks: tuple[str, ...] = ()
 

@@ -8,12 +8,13 @@ import tempfile
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from ddp_repros.launch import hang, stacks
 from ddp_repros.launch.capture import Capture
-from ddp_repros.launch.observation import Launch, Observation, Rank
+from ddp_repros.launch.observation import Launch, Node, Observation, Rank
 from ddp_repros.launch.torchrun import ADDRESS, Torchrun
 from ddp_repros.launch.warm import Servers, Warm
 
@@ -28,7 +29,7 @@ def _events(folder: Path, rank: int) -> dict[str, Any]:
         event = json.loads(line)
         if "pid" in event:
             seen = {}
-        elif event.get("status", 1):
+        elif event.get("status") or "exception" in event or "exit" in event:
             seen.setdefault("failed_at", event["time"])
         seen |= event
     return seen
@@ -57,15 +58,15 @@ def _reserve_port() -> socket.socket:
 def _pump(launcher: Torchrun | Warm, captures: list[Capture], seconds: float) -> None:
     """Collect output for this long, or until the launcher ends."""
     readers = {capture.descriptor: capture for capture in captures}
-    poller = select.poll()
-    for descriptor in [*readers, *filter(None, [launcher.descriptor])]:
+    poller, ends = select.poll(), set(launcher.descriptors)
+    for descriptor in [*readers, *ends]:
         poller.register(descriptor, select.POLLIN)
     until = time.monotonic() + seconds
     while (left := until - time.monotonic()) > 0:
         ready = [descriptor for descriptor, _ in poller.poll(left * 1000)]
         for descriptor in readers.keys() & ready:
             readers[descriptor].read()
-        if launcher.descriptor in ready:
+        if ends.intersection(ready):
             return
 
 
@@ -95,6 +96,24 @@ def _attend(
     return "timeout", {rank: stacks.show(threads) for rank, threads in last.items()}
 
 
+def _set_up(launch: Launch, number: int, folder: Path) -> Node:
+    """The node, with its folders made."""
+    node, own = launch.nodes[number], folder / f"n{number}"
+    cwd = node.cwd or own / "cwd"
+    cwd.mkdir(parents=True, exist_ok=True)
+    if not launch.private_tmp:
+        return replace(node, cwd=cwd)
+    (own / "tmp").mkdir(parents=True)
+    return replace(node, cwd=cwd, variables={"TMPDIR": str(own / "tmp")} | node.variables)
+
+
+def _logs(launch: Launch) -> dict[str, str]:
+    """The name of each FIFO, and of its log: the ranks', then the launchers'."""
+    names = {f"{rank}.out": f"rank{rank}.log" for rank in range(launch.ranks)}
+    agents = 1 if launch.launcher == "warm" else len(launch.nodes)
+    return names | {f"launcher{number}.out": f"launcher{number or ''}.log" for number in range(agents)}
+
+
 def observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
     try:
         return _observe(launch, servers, scratch)
@@ -108,18 +127,15 @@ def _observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
     with tempfile.TemporaryDirectory(dir=scratch, prefix="", ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary)
         (folder / "script").write_text(str(launch.script.absolute()))
-        for name in ("cwd", "tmp"):
-            (folder / name).mkdir()
-        os.mkfifo(folder / "lifeline")
+        nodes = [_set_up(launch, number, folder) for number in range(len(launch.nodes))]
+        for fifo in ("lifeline", *(f"{rank}.ask" for rank in range(launch.ranks))):
+            os.mkfifo(folder / fifo)
         with ExitStack() as cleanup:
-            outputs = {f"{rank}.out": f"rank{rank}.log" for rank in range(launch.ranks)}
             captures = [
                 cleanup.enter_context(closing(Capture(folder / fifo, launch.logs / log)))
-                for fifo, log in (outputs | {"launcher.out": "launcher.log"}).items()
+                for fifo, log in _logs(launch).items()
             ]
-            port = cleanup.enter_context(_reserve_port()).getsockname()[1]
-            variables = {"TMPDIR": str(folder / "tmp"), "CUDA_VISIBLE_DEVICES": ",".join(launch.gpus)}
-            start = (launch, folder, launch.cwd or folder / "cwd", port, variables)
+            start = (launch, nodes, folder, cleanup.enter_context(_reserve_port()).getsockname()[1])
             # However this block is left, a killed harness included, the lifeline closes and the ranks are killed.
             with open(folder / "lifeline", "r+b", buffering=0):
                 launcher = Warm(servers.connect(launch), *start) if launch.launcher == "warm" else Torchrun(*start)
@@ -129,7 +145,7 @@ def _observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
                 events = [_events(folder, rank) for rank in range(launch.ranks)]
     for rank, stack in where.items():
         (launch.logs / f"rank{rank}.stack").write_text(stack + "\n", encoding="utf-8")
-    known = {"status", "failed_at", "exception", "traceback", "exit"}
+    known = {"status", "failed_at", "exception", "traceback", "exit", "backend"}
     return Observation(
         ranks=tuple(
             Rank(rank, log=capture.end, checks=tuple(capture.checks), **{key: seen[key] for key in known & set(seen)})
@@ -137,7 +153,7 @@ def _observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
         ),
         ending=ending,
         launcher_status=status,
-        launcher_log=captures[-1].end,
+        launcher_log=captures[launch.ranks + launcher.failed_node].end,
         stacks=where,
         too_many_checks=any(capture.overflowed for capture in captures),
     )

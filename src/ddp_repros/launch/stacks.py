@@ -1,10 +1,10 @@
-"""A rank's Python stacks, as faulthandler dumps them, and whether they show it waiting for its peers."""
+"""A rank's Python stacks, and whether they show it waiting for its peers."""
 
+import json
 import linecache
 import re
 from dataclasses import dataclass
 
-_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 # Frames whose C++ callee waits for the other ranks. monitored_barrier and rendezvous end by themselves.
 _COLLECTIVE = re.compile(
     r"torch/distributed/distributed_c10d\.py:"
@@ -51,12 +51,8 @@ Thread = tuple[Frame, ...]
 
 
 def parse(dump: str) -> list[Thread]:
-    """The main thread, which faulthandler prints last, comes first."""
-    threads = [
-        tuple(Frame(file, int(line), function) for file, line, function in _FRAME.findall(part))
-        for part in re.split(r"(?m)^(?:Current thread|Thread) 0x.*$", dump)
-    ]
-    return [thread for thread in reversed(threads) if thread]
+    """From what instack/rank.py writes. The main thread comes first."""
+    return [tuple(Frame(*frame) for frame in thread) for thread in json.loads(dump)]
 
 
 def waits_for_peers(threads: list[Thread]) -> bool:

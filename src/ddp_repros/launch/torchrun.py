@@ -3,11 +3,13 @@
 import os
 import signal
 import subprocess
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ddp_repros import paths
-from ddp_repros.launch.observation import Launch
+from ddp_repros.launch.observation import Launch, Node
 
 ADDRESS = "127.0.0.1"
 
@@ -17,42 +19,72 @@ def bridge(torch: str) -> list[str]:
     return ["--redirects=9:1", "--tee=9:1"] if torch.startswith("1.") else []
 
 
+def node_flags(number: int, nodes: int) -> list[str]:
+    return [f"--nnodes={nodes}", f"--node_rank={number}"] if nodes > 1 else []
+
+
+def _start(launch: Launch, number: int, node: Node, folder: Path, port: int) -> "subprocess.Popen[bytes]":
+    module = "torch.distributed.run" if launch.launcher == "torchrun" else launch.launcher
+    # Not --standalone, which has one fixed port up to 2.0.1; and the monitor interval is 5 s up to 2.3.1.
+    flags = [
+        *node_flags(number, len(launch.nodes)),
+        f"--nproc_per_node={node.ranks}",
+        f"--master_addr={ADDRESS}",
+        f"--master_port={port}",
+        # The same place, for a header that chooses another kind of rendezvous.
+        *([f"--rdzv_endpoint={ADDRESS}:{port}"] if len(launch.nodes) > 1 else []),
+        "--monitor_interval=0.1",
+        *bridge(launch.torch),
+        *node.launcher_arguments,
+    ]
+    with open(folder / f"launcher{number}.out", "wb") as output:
+        return subprocess.Popen(
+            [launch.python, "-m", module, *flags, paths.INSTACK / "rank.py", *node.arguments],
+            env=launch.variables | node.variables | {"DDP_REPROS_CELL": str(folder)},
+            cwd=node.cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
 class Torchrun:
-    def __init__(self, launch: Launch, folder: Path, cwd: Path, port: int, variables: dict[str, str]) -> None:
-        module = "torch.distributed.run" if launch.launcher == "torchrun" else launch.launcher
-        # Not --standalone, which has one fixed port up to 2.0.1; and the monitor interval is 5 s up to 2.3.1.
-        flags = [
-            f"--nproc_per_node={launch.ranks}",
-            f"--master_addr={ADDRESS}",
-            f"--master_port={port}",
-            "--monitor_interval=0.1",
-            *bridge(launch.torch),
-            *launch.launcher_arguments,
-        ]
-        with open(folder / "launcher.out", "wb") as output:
-            self._process = subprocess.Popen(
-                [launch.python, "-m", module, *flags, paths.INSTACK / "rank.py", *launch.arguments],
-                env=launch.variables | variables | {"DDP_REPROS_CELL": str(folder)},
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        # Turns readable when the launcher ends; never, where the kernel has no pidfd, and then polling sees it.
-        self.descriptor: int | None = None
+    """One agent for each node. As under a scheduler, the job ends when one of them fails."""
+
+    def __init__(self, launch: Launch, nodes: Sequence[Node], folder: Path, port: int) -> None:
+        self._agents = [_start(launch, number, node, folder, port) for number, node in enumerate(nodes)]
+        # The node whose agent failed first.
+        self.failed_node = 0
+        self._status: int | None = None
+        # Each turns readable when its agent ends. Where the kernel has no pidfd, polling sees that.
+        self._descriptors: dict[int, subprocess.Popen[bytes]] = {}
         with suppress(OSError, AttributeError):
-            self.descriptor = os.pidfd_open(self._process.pid)
+            self._descriptors = {os.pidfd_open(agent.pid): agent for agent in self._agents}
+
+    @property
+    def descriptors(self) -> list[int]:
+        if self.poll() is not None:
+            return list(self._descriptors)
+        return [descriptor for descriptor, agent in self._descriptors.items() if agent.returncode is None]
 
     def poll(self) -> int | None:
-        return self._process.poll()
+        if self._status is None:
+            statuses = [agent.poll() for agent in self._agents]
+            if failed := [number for number, status in enumerate(statuses) if status]:
+                self.failed_node, self._status = failed[0], statuses[failed[0]]
+            elif None not in statuses:
+                self._status = 0
+        return self._status
 
     def close(self) -> None:
-        """The lifeline is already cut, which ends the ranks; this ends their launcher."""
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        if self._process.poll() is None:
-            os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-        if self.descriptor is not None:
-            os.close(self.descriptor)
+        """The lifeline is already cut, which ends the ranks; this ends their agents."""
+        deadline = time.monotonic() + 1
+        for agent in self._agents:
+            with suppress(subprocess.TimeoutExpired):
+                agent.wait(max(0, deadline - time.monotonic()))
+            if agent.poll() is None:
+                os.killpg(agent.pid, signal.SIGKILL)
+                agent.wait()
+        for descriptor in self._descriptors:
+            os.close(descriptor)

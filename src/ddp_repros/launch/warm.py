@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from filelock import FileLock
 
 from ddp_repros import paths
 from ddp_repros.environments.environment import fingerprint
-from ddp_repros.launch.observation import Launch
+from ddp_repros.launch.observation import Launch, Node
 from ddp_repros.launch.torchrun import ADDRESS
 
 # Each is imported on top of those before it.
@@ -32,7 +33,7 @@ class Servers:
             os.close(self._lifelines.popitem()[1])
 
     def home(self, launch: Launch) -> Path:
-        return self._scratch / f"warm-{fingerprint(launch.python, launch.cwd)}"
+        return self._scratch / f"warm-{fingerprint(launch.python, launch.variables)}"
 
     def connect(self, launch: Launch) -> socket.socket:
         home = self.home(launch)
@@ -89,35 +90,41 @@ def _reach(launch: Launch, home: Path, layers: list[str]) -> socket.socket:
     raise ConnectionError(f"the warm server did not start: {(home / 'server.log').read_text(errors='replace')[-500:]}")
 
 
-def rank_variables(rank: int, ranks: int, port: int, folder: Path) -> dict[str, str]:
-    """What torchrun gives a rank of a one-node job with a static rendezvous."""
-    values = {
-        **dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], rank),
-        **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], ranks),
-        "GROUP_RANK": 0,
-        "GROUP_WORLD_SIZE": 1,
-        "ROLE_NAME": "default",
-        "MASTER_ADDR": ADDRESS,
-        "MASTER_PORT": port,
-        "TORCHELASTIC_RESTART_COUNT": 0,
-        "TORCHELASTIC_MAX_RESTARTS": 0,
-        "TORCHELASTIC_RUN_ID": "none",
-        "TORCHELASTIC_USE_AGENT_STORE": True,
-        "TORCHELASTIC_ERROR_FILE": folder / f"{rank}.error.json",
-    }
-    return {key: str(value) for key, value in values.items()}
+def _ranks(nodes: Sequence[Node], port: int, folder: Path) -> dict[int, dict[str, object]]:
+    """Each rank's folder, arguments and variables, as torchrun gives them with a static rendezvous."""
+    places = [(number, node, local) for number, node in enumerate(nodes) for local in range(node.ranks)]
+    ranks: dict[int, dict[str, object]] = {}
+    for rank, (number, node, local) in enumerate(places):
+        values = {
+            **dict.fromkeys(["RANK", "ROLE_RANK"], rank),
+            **dict.fromkeys(["WORLD_SIZE", "ROLE_WORLD_SIZE"], len(places)),
+            "LOCAL_RANK": local,
+            "LOCAL_WORLD_SIZE": node.ranks,
+            "GROUP_RANK": number,
+            "GROUP_WORLD_SIZE": len(nodes),
+            "ROLE_NAME": "default",
+            "MASTER_ADDR": ADDRESS,
+            "MASTER_PORT": port,
+            "TORCHELASTIC_RESTART_COUNT": 0,
+            "TORCHELASTIC_MAX_RESTARTS": 0,
+            "TORCHELASTIC_RUN_ID": "none",
+            "TORCHELASTIC_USE_AGENT_STORE": True,
+            "TORCHELASTIC_ERROR_FILE": folder / f"{rank}.error.json",
+        }
+        variables = node.variables | {key: str(value) for key, value in values.items()}
+        ranks[rank] = {"cwd": str(node.cwd), "arguments": node.arguments, "variables": variables}
+    return ranks
 
 
 class Warm:
-    def __init__(
-        self, connection: socket.socket, launch: Launch, folder: Path, cwd: Path, port: int, variables: dict[str, str]
-    ) -> None:
+    failed_node = 0
+
+    def __init__(self, connection: socket.socket, launch: Launch, nodes: Sequence[Node], folder: Path, port: int):
         self._connection = connection
         self._status: int | None = None
-        self.descriptor: int | None = connection.fileno()
-        ranks = {rank: variables | rank_variables(rank, launch.ranks, port, folder) for rank in range(launch.ranks)}
-        cell = {"folder": str(folder), "cwd": str(cwd), "environments": ranks, "arguments": launch.arguments}
-        connection.sendall(json.dumps(cell | {"full_exit": launch.full_exit}).encode() + b"\n")
+        self.descriptors = [connection.fileno()]
+        cell = {"folder": str(folder), "ranks": _ranks(nodes, port, folder), "full_exit": launch.full_exit}
+        connection.sendall(json.dumps(cell).encode() + b"\n")
 
     def poll(self, wait: float = 0) -> int | None:
         if self._status is None and select.select([self._connection], [], [], wait)[0]:

@@ -7,7 +7,7 @@ from typing import Any
 from ddp_repros import compare, record, request
 from ddp_repros.cell import Cell
 from ddp_repros.environments.derive import Derived
-from ddp_repros.jobs import Request, plan
+from ddp_repros.jobs import Job, Request, plan
 from ddp_repros.matrix import Stack
 from ddp_repros.release import changes
 from ddp_repros.repro import Repro
@@ -46,12 +46,16 @@ class Comparison:
         return not self.compared or bool(self.disagreements) or any(change.is_bad for change in self.changes)
 
 
+def _is_of(cell: Cell, job: Job) -> bool:
+    return (cell.stack, cell.fix) == (job.stack.name, job.fix_name) and cell.setting.is_like(job.key.setting)
+
+
 def _from_record(repro: Repro, base: Stack, wanted: Request) -> list[Cell] | None:
     """The base's cells at this device and rank count, if the record has them all."""
     stored, cells = record.current(repro), []
     for job in plan(repro, wanted.but(stacks=(base,), unfit={})):
         if not job.obstacle:
-            same = [cell for cell in stored if (cell.key[:5], cell.fix) == (job.key[:5], job.fix_name)]
+            same = [cell for cell in stored if _is_of(cell, job)]
             if not same:
                 return None
             cells.append(max(same, key=lambda cell: (cell.hardware == job.hardware, cell.date)))

@@ -49,7 +49,7 @@ def _below(versions: Mapping[str, str], known: matrix.Matrix) -> Stack:
     candidates = []
     for stack in known.stacks.values():
         has = recorded.get(stack.name, {}) | stack.pins
-        if not stack.nccl and has.keys() >= versions.keys():
+        if not (stack.nccl or stack.repros) and has.keys() >= versions.keys():
             own = [Version(has[name]) for name in versions]
             if own != wanted and all(mine <= theirs for mine, theirs in zip(own, wanted, strict=True)):
                 candidates.append(((stack.name in recorded, own, len(stack.pins), stack.order), stack))

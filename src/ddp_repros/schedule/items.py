@@ -25,7 +25,7 @@ class CellItem(pytest.Item):
         folder = self.cells.folder
         cell = self.cell = folder.finished(self.job) or self.cells.executor.run(self.job, folder.logs(self.job))
         self.user_properties.append(("outcome", cell.outcome))
-        if reason := compare.objection(cell, compare.counterpart(cell, record.current(self.job.repro))):
+        if reason := compare.against_record(cell, self.job.repro, record.current(self.job.repro)).objection:
             pytest.fail(f"{reason}\n{cell.evidence}", pytrace=False)
         if cell.outcome == "skip":
             pytest.skip(cell.headline)
@@ -47,13 +47,15 @@ class CellFile(pytest.File):
 
 
 def _is_slow(job: Job) -> bool:
-    return job.repro.needs.launcher is not None or job.repro.compiles
+    return job.waits_for_watchdog or job.repro.needs.launcher is not None or job.repro.compiles
 
 
 def _spread(items: list[CellItem]) -> list[CellItem]:
     """Slow cells start early, each followed by a quick one: xdist gives a worker two cells at a time."""
+    # Those that wait for NCCL's watchdog come first, so that their waits overlap.
     slow = sorted(
-        (item for item in items if _is_slow(item.job)), key=lambda item: not item.job.repro.needs.launcher_args
+        (item for item in items if _is_slow(item.job)),
+        key=lambda item: (not item.job.waits_for_watchdog, not item.job.repro.needs.launcher_args),
     )
     quick = [item for item in items if not _is_slow(item.job)]
     paired = min(len(slow), len(quick))
@@ -63,7 +65,7 @@ def _spread(items: list[CellItem]) -> list[CellItem]:
 class Cells:
     def __init__(self, folder: RunFolder, scratch: Path, names: list[str]) -> None:
         self.folder, self._names = folder, names
-        self.executor = Executor(folder.path, scratch)
+        self.executor = Executor(folder, scratch)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Generator[None, list[Any], list[Any]]:

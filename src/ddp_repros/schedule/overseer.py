@@ -12,33 +12,28 @@ import pytest
 
 from ddp_repros import compare, record
 from ddp_repros.cell import Cell, write_cells
-from ddp_repros.environments import build, store, uv
+from ddp_repros.compare import Result
+from ddp_repros.environments import store, uv
 from ddp_repros.errors import UserError, explain
 from ddp_repros.execute import Executor
 from ddp_repros.jobs import Job
 from ddp_repros.matrix import Stack
 from ddp_repros.runfolder import RunFolder
+from ddp_repros.schedule.agenda import Agenda, recorded_for, still_wanted
 from ddp_repros.views import progress, summary
 
 
-def _gigabytes(stacks: Iterable[Stack]) -> int:
-    """An estimate: stacks with one torch share nearly all their files."""
-    absent = [stack for stack in stacks if not (stack.interpreter or build.is_built(build.location(stack)))]
-    torches = {stack.pins.get("torch") for stack in absent if not build.has_torch_of(stack)}
-    return round(len(torches) * 5 + len(absent) * 0.4)
-
-
 class Overseer:
-    def __init__(self, folder: RunFolder, scratch: Path, say: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self, folder: RunFolder, scratch: Path, say: Callable[[str], None] | None = None, workers: int | None = None
+    ) -> None:
         """Without `say`, pytest's own terminal shows the run."""
-        self.folder, self.scratch, self._say = folder, scratch, say
-        repros = {job.repro.id: job.repro for job in folder.jobs.values()}
+        self.folder, self.scratch, self._say, self._chosen_workers = folder, scratch, say, workers
         # Read once, so that --record does not make a cell its own expectation.
-        self._recorded = {repro_id: record.current(repro) for repro_id, repro in repros.items()}
+        self._recorded = recorded_for(folder.jobs.values())
         self._known = [cell for cells in self._recorded.values() for cell in cells] * folder.request.only_missing
-        known = {cell.key for cell in self._known}
-        self.jobs = {name: job for name, job in folder.jobs.items() if job.key not in known}
-        self.results: list[tuple[Cell, Cell | None]] = []
+        self.jobs = {job.name: job for job in still_wanted(folder.jobs.values(), self._recorded)}
+        self.results: list[Result] = []
         self.objections: list[str] = []
         self.problem: UserError | OSError | None = None
         self.interrupted = False
@@ -47,22 +42,30 @@ class Overseer:
         self._workers: list[int] = []
         self._crashes: list[str] = []
 
+    def agenda(self, jobs: Iterable[Job]) -> Agenda:
+        return Agenda(self.folder.request, list(jobs), self._recorded, self._chosen_workers)
+
+    def conclude_empty(self) -> list[str]:
+        """The objections to a run with no cell, which pytest need not be started for."""
+        write_cells(self.folder.cells_file, [])
+        self.folder.marker.unlink()
+        return [] if self.folder.request.only_missing else ["nothing ran"]
+
     def _begin(self, config: pytest.Config, node_ids: Iterable[str]) -> None:
         if self._selected:
             return
         self._selected = [self.jobs[name] for each in node_ids if (name := each.partition("::")[2]) in self.jobs]
-        self._ahead = list({job.stack.name: job.stack for job in self._selected if not job.obstacle}.values())
+        agenda = self.agenda(self._selected)
+        self._ahead = list(agenda.stacks)
         done = sum(self.folder.finished(job) is not None for job in self._selected)
         say = self._say or config.pluginmanager.getplugin("terminalreporter").write_line
-        for line in progress.opening(
-            self.folder.request, self._ahead, len(self._selected), _gigabytes(self._ahead), done
-        ):
+        for line in progress.opening(agenda, done):
             say(line)
 
     def _build_ahead(self, current: Stack) -> None:
         def prepare(stack: Stack) -> None:
             # A worker meets the same fault, and reports it.
-            with suppress(uv.BuildError, OSError), closing(Executor(self.folder.path, self.scratch)) as executor:
+            with suppress(uv.BuildError, OSError), closing(Executor(self.folder, self.scratch)) as executor:
                 executor.prepare(stack)
 
         if current not in self._ahead:
@@ -98,13 +101,12 @@ class Overseer:
             self._crashes.append(f"{job.name}: the harness crashed: {report.longreprtext.strip().splitlines()[-1]}")
             return
         cell = Cell.model_validate_json(report.ddp_cell)
-        self.results.append((cell, compare.counterpart(cell, self._recorded[cell.repro])))
+        self.results.append(compare.against_record(cell, job.repro, self._recorded[cell.repro]))
         if self._say:
-            self._say(progress.line(len(self.results), len(self._selected), *self.results[-1]))
+            self._say(progress.line(len(self.results), len(self._selected), self.results[-1]))
         try:
             self.folder.keep(job, cell)
-            if self.folder.request.record and cell.is_recordable:
-                record.save([cell])
+            record.deliver([cell], self.folder.request)
         except (UserError, OSError) as error:
             self.problem = error
             pytest.exit(explain(error), 2)
@@ -118,22 +120,23 @@ class Overseer:
                 os.kill(pid, signal.SIGKILL)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        self.results.sort(key=lambda pair: (pair[0].repro, self._place(pair[0])))
+        self.results.sort(key=lambda result: (result.cell.repro, self._place(result.cell)))
         try:
-            write_cells(self.folder.cells_file, (cell for cell, _ in self.results))
+            write_cells(self.folder.cells_file, (result.cell for result in self.results))
         except OSError as error:
             self.problem = self.problem or error
         if self.interrupted:
             return
         self.folder.marker.unlink()
         self.objections = compare.objections(self.results, self._known) + self._crashes
+        self.objections += [note.text for note in self.folder.notes if note.fails]
         if (missing := len(self._selected) - len(self.results)) and not self._crashes:
             self.objections.append(f"{missing} cells did not run")
         if self.objections and session.exitstatus == pytest.ExitCode.OK and not session.config.option.collectonly:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def _place(self, cell: Cell) -> tuple[int, str]:
-        return [stack.name for stack in self.folder.request.stacks].index(cell.stack), cell.fix or ""
+    def _place(self, cell: Cell) -> tuple[int, int, str]:
+        return [stack.name for stack in self.folder.request.stacks].index(cell.stack), cell.ranks, cell.fix or ""
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.results:

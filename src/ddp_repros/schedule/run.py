@@ -10,6 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from ddp_repros.cell import Cell
+from ddp_repros.compare import Result
 from ddp_repros.jobs import Request
 from ddp_repros.runfolder import RunFolder, open_run
 from ddp_repros.schedule.overseer import Overseer
@@ -19,21 +20,12 @@ from ddp_repros.views import progress
 @dataclass(frozen=True)
 class Run:
     folder: RunFolder
-    # Each cell, with its record if it has one.
-    results: list[tuple[Cell, Cell | None]]
+    results: list[Result]
     objections: list[str]
 
     @property
     def cells(self) -> list[Cell]:
-        return [cell for cell, _ in self.results]
-
-
-def default_workers(cells: int, gpus: int = 0, ranks: int | None = None) -> int:
-    if gpus:
-        return max(1, gpus // (ranks or 2))
-    # One more than the cores, since a cell spends part of its time waiting; a cell takes up to 2 GB.
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return max(1, min(len(os.sched_getaffinity(0)) + 1, memory // (2 << 30), 16, cells // 2))
+        return [result.cell for result in self.results]
 
 
 def _name(overseer: Overseer) -> object:
@@ -54,9 +46,10 @@ def run(
         open_run(request, fresh=fresh, at=at) as folder,
         tempfile.TemporaryDirectory(prefix="ddp-", ignore_cleanup_errors=True) as scratch,
     ):
-        overseer = Overseer(folder, Path(scratch), say)
-        cells = sum(not job.obstacle for job in overseer.jobs.values())
-        workers = min(workers or default_workers(cells, len(request.gpus), request.ranks), cells)
+        overseer = Overseer(folder, Path(scratch), say, workers)
+        if not overseer.jobs:
+            return Run(folder, [], overseer.conclude_empty())
+        workers = overseer.agenda(overseer.jobs.values()).workers
         arguments = [
             *("-p", "ddp_repros.plugin", "-p", "xdist.plugin", "-p", "no:terminal", "-p", "no:cacheprovider"),
             *("-c", os.devnull, "--noconftest", "--assert=plain", "--capture=no", f"--rootdir={folder.path}"),

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ddp_repros.cell import Cell
+from ddp_repros.cell import Cell, Setting
 from ddp_repros.views.markdown import address, blocks, bullets, fenced, inline, prose, table
 from ddp_repros.views.recipe import Recipe
-from ddp_repros.views.timeline import Point, Setting, Timeline, outcome, reason
+from ddp_repros.views.timeline import Point, Timeline, outcome, reason
 
 NO_FAILURE = "The record holds no failure of this script as it is today, so there is no command to give."
 _MEANINGS = {
@@ -101,7 +101,7 @@ def long(timeline: Timeline, recipe: Recipe | None, environment: str | None) -> 
     parts += ["#### Fixes", fixes(timeline), "### Versions"]
     if recipe:
         lines = [f"{name}: {version}" for name, version in recipe.cell.versions.items()]
-        parts += ["Of the recorded failure above:", fenced("\n".join([*lines, f"device: {Setting.of(recipe.cell)}"]))]
+        parts += ["Of the recorded failure above:", fenced("\n".join([*lines, f"device: {recipe.cell.setting}"]))]
     if environment:
         parts += ["Of the reporter's environment, in which this citation ran no repro:", fenced(environment)]
     return blocks(parts if recipe or environment else [*parts, "No failing environment is recorded."])

@@ -8,14 +8,14 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ddp_repros import matrix, paths, record
-from ddp_repros.cell import Cell
+from ddp_repros.cell import Cell, Setting
 from ddp_repros.errors import UserError, explain
 from ddp_repros.files import read_source, write_atomically
 from ddp_repros.matrix import Stack
 from ddp_repros.repro import catalogue
 from ddp_repros.views import citation, recipe
 from ddp_repros.views.markdown import blocks, bullets, inline, table
-from ddp_repros.views.timeline import Setting, Timeline, count, counts, outcome, reason
+from ddp_repros.views.timeline import Timeline, count, counts, outcome, reason
 
 COMMAND = "python -m ddp_repros.views.pages"
 FOUNDING = ("DDP001", "DDP002", "DDP003", "DDP004", "DDP005")
@@ -43,8 +43,8 @@ def _share(timeline: Timeline, setting: Setting) -> str:
     remarks = [*dict.fromkeys(cell.label for cell in cells if cell.label)]
     if any(cell.runs for cell in failed):
         remarks.append(f"{sum(c.failures or 0 for c in failed)} of {sum(c.runs or 0 for c in failed)} runs there")
-    if sum(other.device == setting.device for other in timeline.runs) > 1:
-        remarks.append(f"{setting.backend}, {count(setting.ranks, 'rank')}, {setting.hardware}")
+    if timeline.short_name(setting) != "CPU":
+        remarks.append(f"{setting.backend}, {setting.layout}, {setting.hardware}")
     return f"{len(failed)} of {len(cells)}" + (f" ({'; '.join(remarks)})" if remarks else "")
 
 
@@ -88,9 +88,10 @@ def _founding(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> Iterato
     for each in founding:
         name = f"[{each.repro.id}](docs/repros/{each.repro.id}.md) {inline(each.repro.slug)} ({each.category})"
         for setting, lane in each.lanes.items():
-            entries = (entry(each, lane.get(stack.name)) for stack in stacks)
-            shown = str(setting) if len(each.lanes) > 1 else setting.device.upper()
-            rows.append([name, inline(shown), *entries])
+            # The runs on several CPU nodes repeat those on one, and are on the repro's page.
+            if setting.device == "cuda" or setting.nodes == 1:
+                entries = (entry(each, lane.get(stack.name)) for stack in stacks)
+                rows.append([name, inline(each.short_name(setting)), *entries])
         if not each.lanes:
             rows.append([name, "", *["not run"] * len(stacks)])
     yield table(["repro", "device", *(inline(stack.name) for stack in stacks)], rows)

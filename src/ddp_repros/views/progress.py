@@ -1,14 +1,16 @@
 """What a run says while it works."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ddp_repros import compare
-from ddp_repros.cell import Cell
+from ddp_repros.compare import Result
 from ddp_repros.jobs import Request
-from ddp_repros.matrix import Stack
-from ddp_repros.views.table import outcome
+from ddp_repros.views.table import name, outcome
+
+if TYPE_CHECKING:
+    from ddp_repros.schedule.agenda import Agenda
 
 
 def say(text: str) -> None:
@@ -23,18 +25,26 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def opening(request: Request, stacks: Sequence[Stack], cells: int, gigabytes: int, done: int) -> Iterator[str]:
-    where = f"{count(len(request.gpus), 'GPU')} ({request.gpus[0].name})" if request.gpus else "CPU"
+def _box(request: Request) -> str:
+    return f"{count(len(request.gpus), 'GPU')} ({request.gpus[0].name})" if request.gpus else "CPU"
+
+
+def opening(agenda: "Agenda", done: int = 0) -> Iterator[str]:
+    stacks, request = agenda.stacks, agenda.request
     which = f" ({', '.join(stack.name for stack in stacks)})" if 0 < len(stacks) <= 3 else ""
-    yield f"{count(len(stacks), 'stack')}{which}, {count(cells, 'cell')} on {where}; about {gigabytes} GB to install."
-    for name, reason in request.unfit.items():
-        yield f"Skipping {name}: {reason}."
+    yield (
+        f"{count(len(stacks), 'stack')}{which}, {count(len(agenda.jobs), 'cell')} on {_box(request)};"
+        f" about {agenda.gigabytes} GB to install, and {count(agenda.minutes, 'minute')} in all."
+    )
+    for stack, reason in request.unfit.items():
+        yield f"Skipping {stack}: {reason}."
     if done:
         yield f"Resuming an interrupted run: {count(done, 'cell')} finished already (--fresh starts over)."
 
 
-def line(number: int, total: int, cell: Cell, expected: Cell | None) -> str:
-    note = compare.objection(cell, expected) or (cell.headline if cell.outcome != "pass" else "")
-    status = "" if expected or cell.unrun else " [new]"
+def line(number: int, total: int, result: Result) -> str:
+    cell = result.cell
+    note = result.objection or (cell.headline if cell.outcome != "pass" else "")
+    status = " [new]" if result.is_new else ""
     counter = f"[{number:>{len(str(total))}}/{total}]"
-    return f"{counter} {outcome(cell):5} {cell.name}{status} {cell.seconds:.1f}s  {note[:160]}".rstrip()
+    return f"{counter} {outcome(cell):5} {name(cell)}{status} {cell.seconds:.1f}s  {note[:160]}".rstrip()

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from ddp_repros.cell import Cell
 from ddp_repros.environments import uv
-from ddp_repros.launch.torchrun import bridge
+from ddp_repros.header import Node
+from ddp_repros.launch.torchrun import bridge, node_flags
+from ddp_repros.launches import nccl_host
 from ddp_repros.matrix import Stack
+from ddp_repros.placement import Placement, split
 from ddp_repros.repro import Repro
-from ddp_repros.views.timeline import Setting, Timeline
+from ddp_repros.views.timeline import Timeline
 
 
 def _is_from(cell: Cell, stack: Stack) -> bool:
@@ -34,22 +37,49 @@ class Recipe:
     stack: Stack | None
 
     @property
-    def _variables(self) -> list[str]:
-        """The scripts use whatever GPUs they find, so those that the recorded run did not have are hidden."""
-        needs, variables = self.repro.needs, {}
-        if self.cell.device == "cpu":
-            variables["CUDA_VISIBLE_DEVICES"] = ""
-        elif self.cell.backend == "gloo" and not needs.backend:
-            variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(needs.gpus or 1)))
-        words = [f"{name}={value}" for name, value in (variables | needs.env).items()]
-        return ["env", *words] if words else []
+    def _placement(self) -> Placement:
+        needs, cell = self.repro.needs, self.cell
+        nodes = tuple(node.ranks for node in needs.listed_nodes) or split(cell.ranks, cell.nodes)
+        gpus = max(needs.gpus or 1, max(nodes) if cell.nodes > 1 else 1) if cell.shared_gpu else cell.ranks
+        return Placement(nodes, cell.backend, gpus if cell.device == "cuda" else 0)
 
-    def _launch(self, folder: str = "") -> list[str]:
-        needs = self.repro.needs
+    def _variables(self, number: int) -> dict[str, str]:
+        """The scripts use whatever GPUs they find, so those that the recorded run did not have are hidden."""
+        place, cell = self._placement, self.cell
+        if cell.device == "cuda" and cell.nodes == 1 and (self.repro.needs.backend or not cell.shared_gpu):
+            return {}
+        variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, place.gpus_of_nodes()[number]))}
+        return variables | nccl_host(number) if cell.device == "cuda" and cell.nodes > 1 else variables
+
+    def _launch(self, number: int, folder: str, script: str) -> list[str]:
+        needs, nodes = self.repro.needs, self._placement.nodes
+        own = needs.listed_nodes[number] if needs.listed_nodes else Node()
+        words = [f"{name}={value}" for name, value in (self._variables(number) | needs.env | own.env).items()]
         program, *module = ["torchrun"] if needs.launcher in (None, "torchrun") else ["python", "-m", needs.launcher]
         # Old releases take only the underscore spelling.
-        options = [f"--nproc_per_node={self.cell.ranks}", *bridge(self.cell.versions["torch"]), *needs.launcher_args]
-        return [*self._variables, folder + program, *module, *options, self.repro.path.name, *needs.args]
+        options = [*node_flags(number, len(nodes)), f"--nproc_per_node={nodes[number]}"]
+        options += [*bridge(self.cell.versions["torch"]), *needs.launcher_args, *own.launcher_args]
+        return [
+            *(["env", *words] if words else []),
+            folder + program,
+            *module,
+            *options,
+            script,
+            *needs.args,
+            *own.args,
+        ]
+
+    def _launches(self, *before: list[str], folder: str = "") -> str:
+        """`before` are the words that lead up to the launcher. Several nodes start together, each in a folder."""
+        name = self.repro.path.name
+        if self.cell.nodes == 1:
+            return _wrapped(*before, self._launch(0, folder, name))
+        commands = (
+            _wrapped(*before, self._launch(number, folder and f".{folder}", f"../{name}"))
+            for number in range(self.cell.nodes)
+        )
+        started = (f"(mkdir -p node{number} && cd node{number} && {each}) &" for number, each in enumerate(commands))
+        return "\n".join(["{", *started, "wait; }"])
 
     def _requirements(self, stack: Stack) -> tuple[str, ...]:
         # These libraries change course on finding one another, so a script that uses one gets the whole stack.
@@ -58,11 +88,11 @@ class Recipe:
     @property
     def command(self) -> str:
         if not (stack := self.stack):
-            return shlex.join(self._launch())
+            return self._launches()
         python, options, requirements = ["--python", stack.python], uv.options(stack), self._requirements(stack)
         if not stack.nccl_requirement:
             packages = [word for requirement in requirements for word in ("--with", requirement)]
-            return _wrapped(["uv", "run", "--isolated", "--no-project", *python, *options], packages, self._launch())
+            return self._launches(["uv", "run", "--isolated", "--no-project", *python, *options], packages)
         # `uv run` installs in no defined order, and into uv's cache, where nothing may be changed afterwards.
         folder = f"./{self.repro.id.lower()}-env"
         install = ["uv", "pip", "install", "--python", folder, "--link-mode=hardlink"]
@@ -70,18 +100,18 @@ class Recipe:
             shlex.join(["uv", "venv", "--no-project", "--allow-existing", *python, folder]),
             _wrapped([*install, *options], requirements),
             shlex.join([*install, "--no-deps", "--reinstall", stack.nccl_requirement]),
-            shlex.join(self._launch(f"{folder}/bin/")),
+            self._launches(folder=f"{folder}/bin/"),
         ]
         return " &&\n".join(steps)
 
     def instruction(self, timeline: Timeline) -> str:
         """What to know before running the command."""
         cell = self.cell
-        sentences = [f"This is the recorded failure with {timeline.versions(cell)} on {Setting.of(cell)}."]
+        sentences = [f"This is the recorded failure with {timeline.versions(cell)} on {cell.setting}."]
         if not self.stack:
             sentences.append("It was recorded outside the matrix: run the command where those versions are installed.")
         elif self.stack.nccl_requirement:
-            sentences.append("The command makes an environment in this folder and installs the old NCCL last.")
+            sentences.append("The command makes an environment in this folder and installs that NCCL last.")
         else:
             sentences.append("The command needs only uv, and takes no pin from the script's header.")
         if cell.label:
@@ -103,7 +133,8 @@ def choose(timeline: Timeline, stacks: Iterable[Stack]) -> Recipe | None:
 
     def merit(each: Recipe) -> tuple[object, ...]:
         cell = each.cell
-        usual = cell.device == "cpu", cell.ranks == timeline.repro.needs.ranks
+        has_own_nccl = not (each.stack and each.stack.nccl)
+        usual = has_own_nccl, cell.device == "cpu", cell.nodes == 1, cell.ranks == timeline.repro.needs.ranks
         return bool(each.stack), not cell.label, timeline.order(cell)[0], usual, cell.key
 
     return max(map(recipe, timeline.failures), key=merit, default=None)

@@ -11,7 +11,7 @@ from ddp_repros.release.bisect import Boundary
 from ddp_repros.release.check import Comparison
 from ddp_repros.repro import Repro
 from ddp_repros.views.markdown import code, inline
-from ddp_repros.views.table import outcome
+from ddp_repros.views.table import outcome, spread
 
 
 def _versions(cell: Cell, but: str = "") -> str:
@@ -94,5 +94,5 @@ def bisected(repro: Repro, package: str, boundary: Boundary | None, cells: Mappi
         f"{_named(repro)} {verbs[before.outcome]} on {package} {boundary.before} and {verbs[after.outcome]} on "
         f"{boundary.after}. {between if boundary.untested else 'These are adjacent releases.'} "
         f"The failure{f' ({failing.label})' if failing.label else ''}: {code(shorten(failing.headline, 300))}. "
-        f"Run by torchrun on {after.device} with {after.ranks} x {after.backend}, and {inline(others)}."
+        f"Run by torchrun on {after.device} with {spread(after)}, and {inline(others)}."
     )

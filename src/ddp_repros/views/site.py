@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from ddp_repros import matrix, record
-from ddp_repros.cell import Cell
+from ddp_repros.cell import Cell, Setting
 from ddp_repros.environments.environment import fingerprint
 from ddp_repros.errors import UserError
 from ddp_repros.files import write_atomically
@@ -18,7 +18,7 @@ from ddp_repros.matrix import Stack
 from ddp_repros.model import Device
 from ddp_repros.repro import Repro
 from ddp_repros.views import citation, recipe
-from ddp_repros.views.timeline import Setting, Timeline, counts, outcome, reason
+from ddp_repros.views.timeline import Timeline, counts, outcome, reason
 
 # Stands near the start of every file of the site; no other file is replaced or removed.
 STAMP = "Written by ddp-repros report"
@@ -26,7 +26,8 @@ STAMP = "Written by ddp-repros report"
 
 def _anchor(cell: Cell) -> str:
     """Of a stack and setting; it does not change when the cell is recorded again."""
-    return f"{cell.stack}-{cell.device}-{fingerprint(Setting.of(cell))[:6]}"
+    named = cell.setting if cell.nodes > 1 or cell.shared_gpu else cell.setting[:4]
+    return f"{cell.stack}-{cell.device}-{fingerprint(named)[:6]}"
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _lanes(timeline: Timeline, stacks: Sequence[Stack]) -> Iterator[Lane]:
         for setting in settings:
             marks = {name: Mark(timeline, cell) for name, cell in shown[setting].items() if name in names}
             labels = dict.fromkeys(mark.cell.label for mark in marks.values() if mark.cell.label)
-            name = str(setting) if len(settings) > 1 or device == "cuda" else device.upper()
+            name = timeline.short_name(setting)
             yield Lane(device, setting, marks, ", *".join([name, *labels]))
         if not settings:
             yield Lane(device, None, {}, device.upper())
@@ -114,7 +115,7 @@ def _facets(timeline: Timeline) -> dict[str, str]:
 def _evidence(timeline: Timeline) -> dict[str, list[Mark]]:
     """Every stored cell under its anchor, the one with no fix first."""
     groups: dict[str, list[Mark]] = {}
-    for cell in sorted(timeline.stored, key=lambda cell: (bool(cell.fix), Setting.of(cell), timeline.order(cell))):
+    for cell in sorted(timeline.stored, key=lambda cell: (bool(cell.fix), cell.setting, timeline.order(cell))):
         groups.setdefault(_anchor(cell), []).append(Mark(timeline, cell))
     return groups
 
@@ -130,7 +131,7 @@ def _templates() -> jinja2.Environment:
     )
     renderer = MarkdownIt("commonmark", {"html": False})
     templates.filters |= {"markdown": lambda text: Markup(renderer.render(text)), "reason": reason}
-    templates.globals |= {"stamp": STAMP, "citation": citation, "Mark": Mark, "Setting": Setting}
+    templates.globals |= {"stamp": STAMP, "citation": citation, "Mark": Mark}
     return templates
 
 
@@ -141,7 +142,14 @@ def _render(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> dict[str,
         "pins": {s.name: {"python": s.python} | s.pins | ({"nccl": s.nccl} if s.nccl else {}) for s in stacks},
         "lanes": [{name: mark.data for name, mark in lane.marks.items()} for *_, lanes in rows for lane in lanes],
     }
-    shared = {"rows": rows, "stacks": stacks, "counts": counts(timelines), "compared": compared}
+    usual = [stack for stack in stacks if not stack.nccl] or stacks
+    shared = {
+        "rows": rows,
+        "stacks": stacks,
+        "newest_two": usual[-2:],
+        "counts": counts(timelines),
+        "compared": compared,
+    }
     files = {
         name: templates.get_template(name).render(shared)
         for name in ("index.html", "compare.html", "ddp-repros.css", "ddp-repros.js")

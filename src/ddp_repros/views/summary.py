@@ -1,11 +1,35 @@
-"""What a run says at its end."""
+"""What a run says at its end: one screen, with the whole of it in the run's table file."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from textwrap import shorten
 
 from ddp_repros.cell import Cell
+from ddp_repros.compare import Result
+from ddp_repros.files import write_atomically
 from ddp_repros.runfolder import RunFolder
 from ddp_repros.views import progress, table
+
+SCREEN_LINES, SCREEN_COLUMNS = 40, 160
+
+
+@dataclass(frozen=True)
+class _Section:
+    # None for lines that need no heading.
+    heading: str | None
+    lines: list[str]
+
+    def text(self, limit: int | None = None) -> Iterator[str]:
+        """With a limit, in at most that many lines beside the heading."""
+        shown = self.lines
+        if limit:
+            shown = [shorten(line, SCREEN_COLUMNS - 2, placeholder=" ...") for line in self.lines]
+            if len(shown) > limit:
+                shown = [*shown[: limit - 1], f"... and {len(shown) - limit + 1} more"]
+        if self.heading and shown:
+            yield f"{self.heading}:"
+        yield from (f"  {line}" if self.heading else line for line in shown)
 
 
 def _not_shown(cells: Sequence[Cell]) -> list[str]:
@@ -20,22 +44,79 @@ def _not_shown(cells: Sequence[Cell]) -> list[str]:
         if "fail" not in outcomes:
             reason = "passes on the stacks that ran" if "pass" in outcomes else own[-1].headline
             by_reason[reason].append(repro_id)
-    return [f"  {reason}: {' '.join(ids)}" for reason, ids in by_reason.items()]
+    return [f"{reason}: {' '.join(ids)}" for reason, ids in by_reason.items()]
 
 
-def of_run(folder: RunFolder, results: Sequence[tuple[Cell, Cell | None]], objections: Sequence[str]) -> str:
-    cells = [cell for cell, _ in results]
+def _by_difference(pairs: Sequence[tuple[Cell, Cell]], elsewhere: str) -> list[str]:
+    """One line for the same difference on several stacks."""
+    stacks: dict[str, list[str]] = defaultdict(list)
+    for cell, other in pairs:
+        fix = f" --fix {cell.fix}" if cell.fix else ""
+        stacks[f"{cell.repro}{fix}: {table.outcome(cell)}, but {other.outcome} {elsewhere}"].append(table.column(cell))
+    return [f"{difference} ({'; '.join(names)})" for difference, names in stacks.items()]
+
+
+def _new(results: Sequence[Result]) -> list[str]:
+    new = [result for result in results if result.is_new and result.cell.outcome != "skip"]
+    settings = Counter(str(result.cell.setting) for result in new)
+    lines = [f"{progress.count(number, 'cell')} on {setting}" for setting, number in settings.most_common()]
+    if agreeing := sum(
+        result.baseline is not None and result.baseline.outcome == result.cell.outcome for result in new
+    ):
+        lines.append(f"{agreeing} of these {len(new)} have the outcome that is recorded on one CPU node")
+    unseen = (result.cell for result in new if not result.baseline)
+    if failures := dict.fromkeys(cell.repro for cell in unseen if cell.outcome == "fail" and not cell.fix):
+        lines.append(f"failures with no record to compare with: {' '.join(failures)}")
+    return lines
+
+
+def _sections(folder: RunFolder, results: Sequence[Result], objections: Sequence[str]) -> list[_Section]:
+    """Of results that are of repros."""
+    changed = [(result.cell, result.expected) for result in results if result.expected and result.is_changed]
+    departed = [(result.cell, result.baseline) for result in results if result.baseline and result.departs]
+    elsewhere = "CPU" if folder.request.device == "cuda" else "one node"
+    unfit = [f"{name}: {reason}" for name, reason in folder.request.unfit.items()]
+    usable = [result.cell for result in results if result.cell.stack not in folder.request.unfit]
+    return [
+        _Section("Differs from the record", _by_difference(changed, "in the record")),
+        _Section(f"Differs from {elsewhere}", _by_difference(departed, f"on {elsewhere}")),
+        _Section("New", _new(results)),
+        _Section("Not shown here", _not_shown(usable)),
+        _Section("Stacks that this box cannot run", unfit),
+        _Section("Notes", [note.text for note in folder.notes if not note.fails]),
+        _Section(None, [f"PROBLEM {objection}" for objection in objections]),
+    ]
+
+
+def _fitted(sections: Sequence[_Section], room: int) -> list[str]:
+    """The longest sections give way first."""
+    for limit in range(room, 0, -1):
+        lines = [line for section in sections for line in section.text(limit)]
+        if len(lines) <= room:
+            break
+    return lines
+
+
+def of_run(folder: RunFolder, results: Sequence[Result], objections: Sequence[str]) -> str:
+    """Also writes the run's table file."""
+    cells = [result.cell for result in results]
+    if not (cells or objections):
+        return "No cell is missing from the record.\n"
     present = {cell.repro for cell in cells}
     repros = {job.repro.id: job.repro for job in folder.jobs.values() if job.repro.id in present}
-    stacks = [stack.name for stack in folder.request.stacks if any(cell.stack == stack.name for cell in cells)]
-    lines = ["", table.render(cells, {repro_id: table.heading(repro) for repro_id, repro in repros.items()}, stacks)]
-    if not_shown := _not_shown([cell for cell in cells if repros[cell.repro].header]):
-        lines += ["Not shown here:", *not_shown, ""]
-    lines += [
+    stacks = [stack.name for stack in folder.request.stacks if stack.name not in folder.request.unfit]
+    grid = table.render(cells, {repro_id: table.heading(repro) for repro_id, repro in repros.items()}, stacks)
+    evidence = [
         f"{cell.name}:\n{cell.evidence}\n" for cell in cells if not repros[cell.repro].header and cell.outcome != "pass"
     ]
-    tally = ", ".join(f"{number} {outcome}" for outcome, number in Counter(cell.outcome for cell in cells).items())
-    new = sum(not (expected or cell.unrun) for cell, expected in results)
-    lines.append(f"{tally or 'No cells'}; {new} with no record. Logs: {progress.shown(folder.path)}")
-    lines += [f"PROBLEM {objection}" for objection in objections]
-    return "\n".join(lines) + "\n"
+    sections = _sections(folder, [result for result in results if repros[result.cell.repro].header], objections)
+    outcomes = ", ".join(f"{number} {outcome}" for outcome, number in Counter(cell.outcome for cell in cells).items())
+    tally = f"{outcomes or 'No cells'}; {sum(result.is_new for result in results)} with no record."
+    whole = [grid, *evidence, *(line for section in sections for line in section.text()), tally]
+    write_atomically(folder.table_file, "\n".join(whole) + "\n")
+
+    ending = ["", f"{tally} Logs: {progress.shown(folder.path)}", f"Full table: {progress.shown(folder.table_file)}"]
+    lines = _fitted(sections, SCREEN_LINES - len(ending) - 1)
+    if len(lines) + grid.count("\n") + len(ending) + 2 <= SCREEN_LINES:
+        lines = [grid, *lines]
+    return "\n".join(["", *evidence, *lines, *ending]) + "\n"

@@ -11,7 +11,27 @@ from ddp_repros.repro import Repro
 
 def outcome(cell: Cell) -> str:
     shown = f"{cell.outcome} {cell.failures} of {cell.runs}" if cell.runs and cell.failures else cell.outcome
-    return f"{shown} ({cell.label})" if cell.label else shown
+    remarks = [cell.label, "shared GPU" if cell.shared_gpu and not cell.unrun else None]
+    return f"{shown} ({', '.join(filter(None, remarks))})" if any(remarks) else shown
+
+
+def spread(cell: Cell) -> str:
+    """Its ranks and backend, and where that is not plain, how they were spread."""
+    nodes = f" on {cell.nodes} nodes" if cell.nodes > 1 else ""
+    return f"{cell.ranks} x {cell.setting.backend}{nodes}{', shared GPU' if cell.shared_gpu else ''}"
+
+
+def _is_wide(cell: Cell) -> bool:
+    return cell.ranks > 2
+
+
+def name(cell: Cell) -> str:
+    return f"{cell.name}, {cell.ranks} ranks" if _is_wide(cell) else cell.name
+
+
+def column(cell: Cell) -> str:
+    """A stack's cells on many ranks stand beside its others."""
+    return f"{cell.stack}, {cell.ranks} ranks" if _is_wide(cell) else cell.stack
 
 
 def entry(cells: Sequence[Cell]) -> list[str]:
@@ -34,18 +54,21 @@ def render(cells: Iterable[Cell], rows: Mapping[str, str], stacks: Sequence[str]
     from rich.text import Text
 
     grid: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    by_stack: dict[str, set[str]] = defaultdict(set)
     for cell in cells:
-        grid[cell.repro, cell.stack].append(cell)
+        grid[cell.repro, column(cell)].append(cell)
+        by_stack[cell.stack].add(column(cell))
+    columns = [each for stack in stacks for each in sorted(by_stack[stack])]
     width = shutil.get_terminal_size((120, 24)).columns
     console = Console(file=io.StringIO(), width=width, record=True)
     step = max(1, (width - 40) // 26)
-    for start in range(0, len(stacks), step):
-        names = stacks[start : start + step]
+    for start in range(0, len(columns), step):
+        names = columns[start : start + step]
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for heading in ("repro", *names):
             table.add_column(Text(heading), overflow="fold")
         for repro_id, heading in rows.items():
-            table.add_row(Text(heading), *(Text("\n".join(entry(grid[repro_id, name]))) for name in names))
+            table.add_row(Text(heading), *(Text("\n".join(entry(grid[repro_id, each]))) for each in names))
         console.print(table, "")
     return "".join(line.rstrip() + "\n" for line in console.export_text().splitlines())
 

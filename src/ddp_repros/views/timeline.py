@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, get_args
 
-from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from ddp_repros.cell import Cell
+from ddp_repros.cell import Cell, Key, Setting
 from ddp_repros.header import Header
-from ddp_repros.model import Backend, Device
+from ddp_repros.model import Device
 from ddp_repros.repro import Repro
 from ddp_repros.views import table
 
@@ -43,22 +42,6 @@ def _versions(cell: Cell, packages: Iterable[str]) -> str:
     return ", ".join(f"{name} {cell.versions[name]}" for name in packages if name in cell.versions)
 
 
-class Setting(NamedTuple):
-    """Where a stack ran. Cells of two settings are never merged."""
-
-    device: Device
-    ranks: int
-    backend: Backend
-    hardware: str
-
-    @classmethod
-    def of(cls, cell: Cell) -> "Setting":
-        return cls(cell.device, cell.ranks, cell.backend, cell.hardware)
-
-    def __str__(self) -> str:
-        return f"{self.device.upper()} ({self.backend}, {count(self.ranks, 'rank')}, {self.hardware})"
-
-
 class Point(NamedTuple):
     """One version on a timeline."""
 
@@ -83,7 +66,7 @@ class Tally:
         share = f"{len(self.worked)} of {count(len(tried), 'failing run')} ({'; '.join(places)})"
         if not self.worked:
             return f"Did not help: worked in {share}."
-        exceptions = "; ".join(f"{cell.stack}, {Setting.of(cell)}" for cell in self.failed)
+        exceptions = "; ".join(f"{cell.stack}, {cell.setting}" for cell in self.failed)
         return f"Worked in {share}." + (f" Not on {exceptions}." if exceptions else "")
 
 
@@ -102,11 +85,9 @@ class Timeline:
     def category(self) -> str:
         return CATEGORIES[self.header.category]
 
-    @cached_property
+    @property
     def packages(self) -> list[str]:
-        """Those that the script uses, the library at fault first."""
-        needed = (Requirement(each).name for each in self.repro.needs.packages)
-        return list(dict.fromkeys([self.header.library, "torch", *needed]))
+        return self.repro.packages
 
     def order(self, cell: Cell) -> tuple[list[Version], str]:
         return [_release(cell, name) for name in self.packages], cell.stack
@@ -119,12 +100,13 @@ class Timeline:
         return sorted((cell for cell in self.stored if not cell.is_stale(self.repro)), key=self.order)
 
     @cached_property
-    def _by_key(self) -> dict[tuple[object, ...], Cell]:
+    def _by_key(self) -> dict[Key, Cell]:
         return {cell.key: cell for cell in self.current}
 
     def fixes_of(self, cell: Cell) -> list[Cell]:
         """The current cells of each fix, on this cell's stack and setting."""
-        return [self._by_key[key] for name in self.repro.fixes if (key := (*cell.key[:-1], name)) in self._by_key]
+        keys = (cell.key._replace(fix=name) for name in self.repro.fixes)
+        return [self._by_key[key] for key in keys if key in self._by_key]
 
     def fixed_by(self, cell: Cell) -> list[str]:
         return [each.fix or "" for each in self.fixes_of(cell) if (cell.outcome, each.outcome) == ("fail", "pass")]
@@ -133,10 +115,17 @@ class Timeline:
     def lanes(self) -> dict[Setting, dict[str, Cell]]:
         """Setting -> stack -> the cell with no fix, stale or not."""
         lanes: dict[Setting, dict[str, Cell]] = defaultdict(dict)
-        for cell in sorted(self.stored, key=lambda cell: (Setting.of(cell), self.order(cell))):
+        for cell in sorted(self.stored, key=lambda cell: (cell.setting, self.order(cell))):
             if not cell.fix:
-                lanes[Setting.of(cell)][cell.stack] = cell
+                lanes[cell.setting][cell.stack] = cell
         return dict(lanes)
+
+    def short_name(self, setting: Setting) -> str:
+        """Of a lane, where the hardware goes without saying."""
+        alike = [other for other in self.lanes if (other.device, other.nodes) == (setting.device, setting.nodes)]
+        if setting.device == "cuda" or len(alike) > 1:
+            return str(setting)
+        return "CPU" if setting.nodes == 1 else f"CPU, {setting.nodes} nodes"
 
     @cached_property
     def runs(self) -> dict[Setting, list[Cell]]:

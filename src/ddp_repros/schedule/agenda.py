@@ -1,0 +1,63 @@
+"""Which cells a request will run, on how many workers, and what that will cost."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ddp_repros import estimate, record, reservation
+from ddp_repros.cell import Cell
+from ddp_repros.jobs import Job, Request
+from ddp_repros.matrix import Stack
+
+
+def default_workers(cells: int, request: Request) -> int:
+    memory, cores = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), len(os.sched_getaffinity(0))
+    if request.gpus:
+        # Twice the cores, so that a stack's hang cells can all wait at once. With CUDA a cell takes up to 3 GB.
+        room = reservation.cells_at_once(request.gpus, request.ranks or 2)
+        return max(1, min(room, 2 * cores, memory // (3 << 30), 16, cells))
+    # One more than the cores, since a cell spends part of its time waiting; a cell takes up to 2 GB.
+    return max(1, min(cores + 1, memory // (2 << 30), 16, cells // 2))
+
+
+def recorded_for(jobs: Iterable[Job]) -> dict[str, list[Cell]]:
+    repros = {job.repro.id: job.repro for job in jobs}
+    return {repro_id: record.current(repro) for repro_id, repro in repros.items()}
+
+
+def still_wanted(jobs: Iterable[Job], recorded: dict[str, list[Cell]]) -> list[Job]:
+    """With --missing, only those that have no record."""
+    known = {cell.key for cells in recorded.values() for cell in cells}
+    return [job for job in jobs if not (job.request.only_missing and job.key in known)]
+
+
+@dataclass(frozen=True)
+class Agenda:
+    request: Request
+    jobs: list[Job]
+    recorded: dict[str, list[Cell]]
+    chosen_workers: int | None = None
+
+    @cached_property
+    def runnable(self) -> list[Job]:
+        """Those that will start ranks, as far as can be known before a stack is built."""
+        return [job for job in self.jobs if not (job.obstacle or job.absent_packages)]
+
+    @cached_property
+    def stacks(self) -> list[Stack]:
+        """Those that will be built."""
+        return list({job.stack.name: job.stack for job in self.jobs if not job.obstacle}.values())
+
+    @property
+    def workers(self) -> int:
+        cells = len(self.runnable)
+        return min(self.chosen_workers or default_workers(cells, self.request), cells)
+
+    @cached_property
+    def gigabytes(self) -> int:
+        return estimate.gigabytes(self.stacks)
+
+    @property
+    def minutes(self) -> int:
+        return estimate.minutes(self.runnable, self.recorded, self.workers, self.gigabytes)
