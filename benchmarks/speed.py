@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ddp_repros import matrix, parity, paths, repro, request
 from ddp_repros.commands.new import TEMPLATE
+from ddp_repros.environments.environment import existing_stack
 from ddp_repros.repro import Repro
 from ddp_repros.schedule.agenda import default_workers
 
@@ -27,9 +28,9 @@ def family(each: Repro) -> str:
     return "compile" if each.compiles else "other"
 
 
-def launchers(stack: matrix.Stack) -> bool:
+def launchers(stack: matrix.Stack, device: str = "cpu") -> bool:
     repros = {each.id: each for each in repro.catalogue()}
-    wanted = request.make(list(repros.values()), [stack])
+    wanted = request.make(list(repros.values()), [stack], device=device)
     # Not timed: it builds the environment, and fills the bytecode and kernel caches for both sides.
     parity.run_side(wanted, "warm", None)
     warm, torchrun = (parity.run_side(wanted, launcher, None) for launcher in ("warm", "torchrun"))
@@ -110,10 +111,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--stack", help="by default the newest")
+    parser.add_argument("--python", help="an existing environment, in place of a stack; for launchers only")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for launchers only")
     options, known = parser.parse_args(), matrix.load()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
     stack = known.select([options.stack])[0] if options.stack else known.newest
+    if options.python or options.device == "cuda":
+        if options.parts != ["launchers"]:
+            parser.error("--python and --device go with the part launchers alone")
+        return 0 if launchers(existing_stack(options.python) if options.python else stack, options.device) else 1
     agreed = [parts[name](stack) for name in options.parts or parts]
     return 0 if all(agreed) else 1
 

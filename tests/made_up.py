@@ -1,8 +1,12 @@
-"""Made-up repros and cells, for the tests of the views."""
+"""Made-up repros, cells, GPUs and dumps, for the tests that start no rank."""
 
 from ddp_repros import matrix, record, repro
 from ddp_repros.cell import Cell
+from ddp_repros.gpus import Gpu
+from ddp_repros.launch import hang
+from ddp_repros.memory import Memory
 
+ROOMY = Memory(host=512 << 30, limit=None, oom_kills=0, shared=64 << 30, shared_free=64 << 30)
 HOSTILE = "<script>window.hit=1</script><img src=x onerror=window.hit=1> ``` | [a](b) {{ 7*7 }}"
 _SCRIPT = '''# /// script
 # [tool.ddp-repros]
@@ -55,6 +59,31 @@ def cell(script, stack, outcome, versions=None, **fields):
         "as_of": stack.date,
     }
     return Cell(**usual | fields)
+
+
+def box(count, capability=(8, 0), driver_cuda=(13, 0), **more):
+    common = {"name": "Made-up", "capability": capability, "driver": "1.2", "driver_cuda": driver_cuda} | more
+    return [Gpu(uuid=f"GPU-a{index}bc", index=index, **common) for index in range(count)]
+
+
+def nccl_proof(samples, output):
+    """What the NCCL hang proof makes of these dumps, if `output` is printed after the last."""
+    left, printed = list(samples), []
+
+    class Scripted(hang.Watch):
+        def dump(self):
+            if not left:
+                printed.append(output)
+            yield
+            return left.pop(0) if left else {}
+
+    proof = Scripted(None, dict, lambda: "".join(printed)).nccl(interval=2)
+    for _ in range(100):
+        try:
+            next(proof)
+        except StopIteration as stop:
+            return stop.value
+    return {}
 
 
 def save(script, stack, outcome, **fields):

@@ -11,7 +11,7 @@ from conftest import NEW, ROOT
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from ddp_repros import jobs, matrix, record, repro
+from ddp_repros import compare, jobs, matrix, record, repro
 from ddp_repros.redact import redact
 
 REPROS = repro.catalogue()
@@ -33,18 +33,40 @@ def test_a_repro_stands_alone_and_describes_itself(each):
     assert {name.split(".")[0] for name in imported} <= allowed
 
 
+@each_repro
+def test_a_repro_takes_its_gpu_from_its_place_on_its_own_node(each):
+    code = ast.unparse(ast.parse(each.source))
+    assert not re.search(r"(set_device\(|device\('cuda', )(rank\b|int\(os\.environ\['RANK'\]|dist\.get_rank)", code)
+    assert not re.search(r"(gpus|device_count\(\)) [<>=!]=? (ranks\b|int\(os\.environ\['WORLD_SIZE'\])", code)
+
+
 @each_on_cpu
 def test_every_cpu_cell_is_recorded_and_none_is_stale(each):
     stored = [cell for cell in record.stored(each.id) if cell.device == "cpu"]
     assert not [cell.name for cell in stored if cell.is_stale(each)]
     planned = jobs.plan(each, jobs.Request(scripts=(), stacks=tuple(STACKS.values())))
-    assert {(job.stack.name, job.fix_name) for job in planned} <= {(cell.stack, cell.fix) for cell in stored}
+    assert {(job.stack.name, job.fix_name) for job in planned} <= {(c.stack, c.fix) for c in stored if c.nodes == 1}
     for cell in stored:
         assert cell.is_recordable and not cell.disagreement
-        assert cell.stack not in STACKS or STACKS[cell.stack].pins.items() <= cell.versions.items()
+        if stack := STACKS.get(cell.stack):
+            assert stack.pins.items() <= cell.versions.items() and stack.takes(each.id)
         assert redact(cell.evidence) == cell.evidence
         if cell.cause and not cell.cause.startswith("blocked by"):
             assert cell.cause in [explanation.cause for explanation in each.header.explained]
+
+
+@each_on_cpu
+def test_two_real_nodes_are_recorded_with_the_verdicts_of_one(each):
+    recorded = record.current(each)
+    on_two = [
+        compare.against_record(cell, each, [c for c in recorded if c.nodes == 1])
+        for cell in recorded
+        if cell.nodes == 2
+    ]
+    assert {result.cell.fix for result in on_two} == {None, *each.fixes}
+    for result in on_two:
+        assert result.cell.outcome == result.baseline.outcome
+        assert result.cell.launcher != "warm"
 
 
 @each_on_cpu

@@ -5,19 +5,20 @@ import os
 import shlex
 import venv
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
+from made_up import ROOMY
 
-from ddp_repros.doctor import findings, installation, memory
+from ddp_repros import memory, toolchain
+from ddp_repros.doctor import findings, installation
 from ddp_repros.doctor.installation import Installation, Survey
 from ddp_repros.doctor.machine import Machine
-from ddp_repros.doctor.memory import Memory
 from ddp_repros.environments.environment import Facts
 from ddp_repros.gpus import Gpu
 
 GIB = 1 << 30
 LIBRARY = "nvidia/nccl/lib/libnccl.so.2"
-ROOMY = Memory(host=512 * GIB, limit=None, oom_kills=0, shared=64 * GIB, shared_free=64 * GIB)
 GPU = Gpu(uuid="GPU-a", name="A100", capability=(8, 0), driver="535.1", driver_cuda=(12, 2))
 
 
@@ -55,7 +56,9 @@ def examine(*, box=None, **facts):
     requires = ("nvidia-nccl-cu12==2.18.1",)
     survey = Survey(python="3.11.0", packages=facts.packages, torch_requires=requires, overlaps=(), nccl_file=None)
     machine = Machine(**{"memory": ROOMY, "variables": {}} | (box or {}))
-    return findings.examine(Installation(Path("/env/python"), survey, facts), machine)
+    # This machine's own compilers have no say; test_toolchain.py has that finding.
+    with patch.object(toolchain, "lacking", return_value=[]):
+        return findings.examine(Installation(Path("/env/python"), survey, facts), machine)
 
 
 def problems(done):

@@ -1,29 +1,26 @@
 """GPU discovery, allocation and fitness, on made-up GPUs. No cell runs here."""
 
 import multiprocessing
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pynvml
 import pytest
-from conftest import NEW, ROOT
+from conftest import NEW, OLD, ROOT
+from made_up import ROOMY, box
 
-from ddp_repros import fitness, gpus, matrix, repro, request
+from ddp_repros import fitness, gpus, matrix, request
 from ddp_repros.environments import build, store
 from ddp_repros.errors import UserError
-from ddp_repros.gpus import Gpu
-from ddp_repros.header import Needs
-from ddp_repros.jobs import Job, Request, plan
+from ddp_repros.jobs import Request
 from ddp_repros.matrix import Stack
-from ddp_repros.schedule.run import default_workers
+from ddp_repros.reservation import reserve
+from ddp_repros.schedule.agenda import default_workers
 
 STACK = Stack(name="any", pins={"torch": "2.16.0"})
-
-
-def box(count, capability=(8, 0), driver_cuda=(13, 0)):
-    common = {"name": "Made-up", "capability": capability, "driver": "1.2", "driver_cuda": driver_cuda}
-    return [Gpu(uuid=f"GPU-a{index}bc", index=index, **common) for index in range(count)]
 
 
 def uuids(found):
@@ -55,6 +52,8 @@ def driver(monkeypatch):
             "DeviceGetUUID": lambda handle: handle[0],
             "DeviceGetName": lambda handle: f"Made-up {handle[0][:3]}",
             "DeviceGetCudaComputeCapability": lambda handle: (8, 0),
+            "DeviceGetComputeMode": lambda handle: pynvml.NVML_COMPUTEMODE_DEFAULT,
+            "DeviceGetMemoryInfo": lambda handle: SimpleNamespace(free=15 << 30),
             "DeviceGetMigMode": lambda handle: give(pynvml.NVMLError_NotSupported()) if handle[1] is None else [1, 1],
             "DeviceGetMaxMigDeviceCount": lambda handle: len(handle[1]),
             "DeviceGetMigDeviceHandleByIndex": lambda handle, index: give(handle[1][index]),
@@ -137,22 +136,22 @@ def test_a_cell_gets_uuids_unless_its_torch_cannot_count_them():
 def test_as_many_cells_as_fit_hold_separate_gpus_and_give_them_back(cache, present, each):
     for _ in range(2):
         with ExitStack() as held:
-            shares = [held.enter_context(gpus.reserve(box(present), each)) for _ in range(present // each)]
+            shares = [held.enter_context(reserve(box(present), each)) for _ in range(present // each)]
             assert {len(share) for share in shares} == {each}
             assert len({gpu.uuid for share in shares for gpu in share}) == present - present % each
 
 
 def test_a_cpu_cell_takes_no_gpu_and_too_many_are_not_waited_for(cache):
-    with gpus.reserve([], 0) as taken:
+    with reserve([], 0) as taken:
         assert taken == []
-    with pytest.raises(ValueError, match="2 of 1"), gpus.reserve(box(1), 2):
+    with pytest.raises(ValueError, match="2 of 1"), reserve(box(1), 2):
         pass
 
 
 def occupy(folder, available, count):
     """Making a folder fails if another process holds the same GPU."""
     for _ in range(20):
-        with gpus.reserve(available, count) as taken:
+        with reserve(available, count) as taken:
             for gpu in taken:
                 (folder / gpu.uuid).mkdir()
             time.sleep(0.005)
@@ -169,57 +168,69 @@ def test_processes_never_share_a_gpu_even_with_different_views(cache, tmp_path, 
         assert [cell.result() for cell in cells] == [2, 2, 1, present]
 
 
-def job(present, needs, ranks=None):
-    source = repro.load(ROOT / "tests/data/gated.py")
-    changed = repro.Repro(source.path, "", source.header.but(needs=Needs.model_validate(needs)), {})
-    device = "cuda" if present else "cpu"
-    return Job(changed, None, STACK, Request(scripts=(), stacks=(), device=device, gpus=box(present), ranks=ranks))
+def test_small_cells_share_a_gpu_as_far_as_its_memory_goes_and_spread_out(cache):
+    present = box(2, places=3)
+    with ExitStack() as held:
+        singles = [held.enter_context(reserve(present, 1, 1))[0].index for _ in range(4)]
+        assert singles == [0, 1, 0, 1]
+        assert held.enter_context(reserve(present, 2, 1)) == present
+        late = waiting(present, 1, 1)
+    late.join()
 
 
 @pytest.mark.parametrize(
-    ("present", "needs", "ranks", "expected"),
-    [
-        (0, {}, None, (2, 0, "gloo")),
-        (1, {"min-ranks": 1}, None, (1, 1, "nccl")),
-        (1, {"gpus": 1}, None, (2, 1, "gloo")),
-        (2, {"gpus": 1}, None, (2, 2, "nccl")),
-        (2, {"backend": "gloo"}, None, (2, 2, "gloo")),
-        (3, {}, None, (2, 2, "nccl")),
-        (3, {"ranks": 4, "min-ranks": 2}, None, (3, 3, "nccl")),
-        (3, {"max-ranks": 8, "gpus": 1}, 4, (4, 3, "gloo")),
-        (8, {"max-ranks": 8}, None, (2, 2, "nccl")),
-        (8, {"max-ranks": 8}, 8, (8, 8, "nccl")),
-    ],
+    ("exclusive", "first", "second"), [(False, None, 1), (False, 1, None), (False, 2, 3), (True, 1, 1)]
 )
-def test_a_box_runs_as_much_as_it_can(present, needs, ranks, expected):
-    planned = job(present, needs, ranks)
-    assert (planned.ranks, planned.gpu_count, planned.backend) == expected
-    assert planned.obstacle is None
+def test_a_whole_full_or_exclusive_gpu_is_not_shared(cache, exclusive, first, second):
+    present = box(1, places=4, exclusive=exclusive)
+    with reserve(present, 1, first):
+        late = waiting(present, 1, second)
+    late.join()
+
+
+def waiting(*wish):
+    def take():
+        with reserve(*wish):
+            pass
+
+    thread = threading.Thread(target=take, daemon=True)
+    thread.start()
+    thread.join(0.3)
+    assert thread.is_alive()
+    return thread
+
+
+def test_free_memory_and_compute_mode_come_from_the_driver(driver, monkeypatch):
+    driver("GPU-a")
+    assert [(gpu.places, gpu.exclusive) for gpu in gpus.visible()] == [(7, False)]
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeMode", lambda _: pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS)
+    assert gpus.visible()[0].exclusive
 
 
 @pytest.mark.parametrize(
-    ("present", "needs", "ranks", "reason"),
+    ("present", "workers"),
     [
-        (0, {"device": "cuda"}, None, "needs CUDA"),
-        (1, {}, None, "needs 2 GPUs"),
-        (3, {"max-ranks": 8}, 4, "needs 4 GPUs"),
-        (8, {}, 8, "does not run on 8 ranks"),
+        (box(1), 1),
+        (box(3), 1),
+        (box(8), 4),
+        (box(2, places=7), 7),
+        (box(1, places=39), 16),
+        (box(4, places=39, exclusive=True), 2),
     ],
 )
-def test_what_a_box_cannot_run_has_a_reason(present, needs, ranks, reason):
-    assert job(present, needs, ranks).obstacle == reason
+def test_there_are_as_many_workers_as_the_gpus_have_room_for(monkeypatch, present, workers):
+    assert workers_on(monkeypatch, present) == workers
 
 
-@pytest.mark.parametrize(("present", "reason"), [(1, "needs 2 GPUs"), (2, None)])
-def test_a_fix_that_needs_more_gpus_is_a_skip_of_the_box_and_so_never_recorded(present, reason):
-    request = Request(scripts=(), stacks=(STACK,), device="cuda", gpus=box(present))
-    obstacles = {each.fix_name: each.obstacle for each in plan(repro.find("DDP044"), request)}
-    assert obstacles == {None: None, "gloo": None, "own-gpu": reason}
+@pytest.mark.parametrize(("container", "workers"), [({"limit": 12 << 30}, 4), ({"shared_free": 64 << 20}, 1)])
+def test_a_containers_memory_limits_the_workers(monkeypatch, container, workers):
+    assert workers_on(monkeypatch, box(2, places=39), **container) == workers
 
 
-@pytest.mark.parametrize(("present", "workers"), [(1, 1), (2, 1), (3, 1), (8, 4)])
-def test_there_is_a_worker_for_each_pair_of_gpus(present, workers):
-    assert default_workers(20, gpus=present) == workers
+def workers_on(monkeypatch, present, **container):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr("ddp_repros.memory.measure", lambda: ROOMY.but(**container))
+    return default_workers(200, Request(scripts=(), stacks=(), gpus=present))
 
 
 @pytest.mark.parametrize(
@@ -262,11 +273,13 @@ def test_a_build_needs_kernels_and_a_driver(monkeypatch, cuda, architectures, ca
     assert reason in found if reason else found is None
 
 
-def test_what_is_foreseen_from_pins_is_what_the_installed_wheel_says():
-    stack = matrix.load(ROOT / "matrix.yaml").stacks[NEW]
+@pytest.mark.parametrize("name", [OLD, NEW])
+def test_what_is_foreseen_from_pins_is_what_the_installed_wheel_says(name):
+    stack = matrix.load(ROOT / "matrix.yaml").stacks[name]
     with build.borrow(stack) as environment:
         facts = build.facts(environment)
     cuda = facts.cuda and tuple(map(int, facts.cuda.split(".")))
+    assert fitness.usual_cuda(stack.order[0]) == cuda
     for capability in [(6, 1), (7, 0), (7, 5), (8, 9), (9, 0), (10, 3), (11, 0), (12, 0), (13, 0)]:
         present = box(1, capability, driver_cuda=(99, 0))
         assert fitness.why_unfit(stack, present) == fitness.mismatch(cuda, facts.architectures, present)

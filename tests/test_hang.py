@@ -2,12 +2,15 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
 import scripts
 from conftest import NEW, OLD
+from made_up import nccl_proof
 
+from ddp_repros import paths
 from ddp_repros.launch import hang, stacks
 
 HANG = {"kind": "hang", "signature": "{ hang = ['in all_reduce', 'in barrier'] }"}
@@ -51,23 +54,51 @@ def test_a_timeout_is_an_error_and_not_a_hang(cli, project):
     assert "no proof of a hang" in cell["evidence"] and "time.sleep(999)" in cell["evidence"]
 
 
+def test_a_busy_rank_survives_being_looked_at_without_pause(tmp_path):
+    """A signal to faulthandler crashes such a rank about once in some thousand dumps."""
+    (tmp_path / "busy.py").write_text("def down(n): return n and [down(n - 1)]\nwhile True: down(200)")
+    (tmp_path / "script").write_text(str(tmp_path / "busy.py"))
+    os.mkfifo(tmp_path / "0.ask")
+    start = f"import sys, rank; sys.setswitchinterval(1e-5); rank.run_script({str(tmp_path)!r}, '0', [])"
+    with subprocess.Popen([sys.executable, "-B", "-c", start], cwd=paths.INSTACK) as rank:
+        try:
+            watch, depths = hang.Watch(tmp_path, lambda: {0: rank.pid}, str), []
+            deadline = time.monotonic() + 120
+            while len(depths) < 2000 and rank.poll() is None and time.monotonic() < deadline:
+                dump = watch.dump()
+                try:
+                    while True:
+                        next(dump)
+                        time.sleep(0.0005)
+                except StopIteration as stop:
+                    depths += [len(thread) for thread in stop.value[0]]
+            assert rank.poll() is None
+            assert len(depths) == 2000 and len(set(depths)) > 10
+        finally:
+            rank.kill()
+
+
+def test_a_hang_in_a_folder_with_an_accent_shows_its_source_line(cli, project, tmp_path):
+    (tmp_path / "données").mkdir()
+    script = scripts.plain(tmp_path / "données" / "job.py", "if rank: dist.all_reduce(torch.ones(1))")
+    (cell,) = json.loads(cli("run", script, "--launcher", "warm", "--json").stdout)
+    assert cell["outcome"] == "fail" and "if rank: dist.all_reduce" in cell["evidence"]
+
+
 @pytest.mark.parametrize(
-    ("moves", "reports", "proven"), [(False, True, True), (True, True, False), (False, False, False)]
+    ("lines", "reports", "proven"),
+    [
+        ([1, 1, 1, 1], True, True),
+        ([1, 2, 2, 2, 2], True, True),
+        # Freed by its watchdog, which has not reported yet.
+        ([1, 1, 1, 2], True, True),
+        ([1, 1, 2, 2], True, False),
+        ([1, 2, 3, 4], True, False),
+        ([1, 1], True, False),
+        ([1, 1, 1, 1], False, False),
+    ],
 )
-def test_on_nccl_the_proof_is_the_watchdog_and_ranks_that_stood_still(tmp_path, moves, reports, proven):
-    dumps = []
-
-    class Scripted(hang.Watch):
-        def dump(self):
-            yield
-            dumps.append({0: [(stacks.Frame("train.py", 1 + moves * len(dumps), "step"),)]})
-            return dumps[-1]
-
+def test_on_nccl_the_proof_is_the_watchdog_and_ranks_that_stood_still(lines, reports, proven):
     report = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=4, OpType=ALLREDUCE)"
-    proof = Scripted(tmp_path, dict, lambda: report * (reports and len(dumps) > 3)).nccl(interval=2)
-
-    def drive():
-        yield (yield from proof)
-
-    found = next(filter(None, (step for step, _ in zip(drive(), range(50), strict=False))), {})
-    assert ("OpType=ALLREDUCE" in found.get(0, "")) == proven
+    samples = [{0: [(stacks.Frame("train.py", line, "step"),)]} for line in lines]
+    assert ("OpType=ALLREDUCE" in nccl_proof(samples, report if reports else "").get(0, "")) == proven

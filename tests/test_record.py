@@ -8,6 +8,7 @@ import pytest
 
 from ddp_repros import compare, record
 from ddp_repros.cell import read_cells, write_cells
+from ddp_repros.compare import Result
 from ddp_repros.errors import UserError
 from ddp_repros.redact import excerpt
 from ddp_repros.release import changes
@@ -44,14 +45,23 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     assert [each.read_text() for each in tmp_path.iterdir()] == [FORMAT_1.read_text()]
 
 
-def test_other_hardware_and_rank_counts_stay_apart(project):
-    record.save([CELL, CELL.but(ranks=4), CELL.but(hardware="aarch64")])
+def test_other_hardware_ranks_nodes_and_a_shared_gpu_stay_apart(project):
+    record.save([CELL, CELL.but(ranks=4), CELL.but(hardware="aarch64"), CELL.but(nodes=2), CELL.but(shared_gpu=True)])
     record.save([CELL.but(outcome="pass")])
-    assert sorted(cell.outcome for cell in record.stored(CELL.repro)) == ["fail", "fail", "pass"]
+    assert sorted(cell.outcome for cell in record.stored(CELL.repro)) == ["fail"] * 4 + ["pass"]
 
 
 @pytest.mark.parametrize(
-    "change", [{"stack": "x"}, {"device": "cuda"}, {"ranks": 4}, {"digest": "x"}, {"versions": {"torch": "9"}}]
+    "change",
+    [
+        {"stack": "x"},
+        {"device": "cuda"},
+        {"ranks": 4},
+        {"nodes": 2},
+        {"shared_gpu": True},
+        {"digest": "x"},
+        {"versions": {"torch": "9"}},
+    ],
 )
 def test_a_cell_is_compared_only_with_its_like(change):
     assert compare.counterpart(CELL, [CELL]) == CELL
@@ -60,14 +70,14 @@ def test_a_cell_is_compared_only_with_its_like(change):
 
 def test_what_fails_a_run():
     fixed = CELL.but(fix="mend", outcome="pass")
-    assert not compare.objections([(CELL, None), (fixed, None)])
-    assert not compare.objections([(CELL, CELL)])
-    assert not compare.objections([(CELL.but(outcome="error", cause="known"), None)])
+    assert not compare.objections([Result(CELL), Result(fixed)])
+    assert not compare.objections([Result(CELL, CELL)])
+    assert not compare.objections([Result(CELL.but(outcome="error", cause="known"))])
     for results, reason in [
-        ([(CELL, None), (fixed.but(stack="other"), None)], "no passing fix"),
-        ([(CELL.but(outcome="pass"), CELL)], "recorded as fail"),
-        ([(CELL.but(outcome="error"), None)], "unexplained"),
-        ([(CELL.but(outcome="skip"), None)], "nothing ran"),
+        ([Result(CELL), Result(fixed.but(stack="other"))], "no passing fix"),
+        ([Result(CELL.but(outcome="pass"), CELL)], "recorded as fail"),
+        ([Result(CELL.but(outcome="error"))], "unexplained"),
+        ([Result(CELL.but(outcome="skip"))], "nothing ran"),
     ]:
         assert reason in compare.objections(results)[0]
 

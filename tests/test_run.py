@@ -48,6 +48,9 @@ def test_only_record_writes_the_record_and_a_difference_is_confirmed(cli, projec
     assert [cell.outcome for cell in record.everything()] == ["fail", "pass"]
     assert str(tmp_path) not in (project / "results" / "recorded" / "DDP901.json").read_text()
     assert "fixed by mend" in cli("report").stdout
+    scripts.write(project, 902, extra="needs = { device = 'cuda' }")
+    again = cli("run", "--record", "--missing")
+    assert (again.returncode, again.stdout) == (0, "No cell that can run here is missing from the record.\n")
     (tmp_path / "mended").touch()
     done = cli("run", "--json")
     assert (done.returncode, cells_of(done)["DDP901", None]["launcher"]) == (1, "torchrun")

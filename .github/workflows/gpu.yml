@@ -7,7 +7,7 @@ on:
   workflow_dispatch:
     inputs:
       groups:
-        description: Groups of matrix.yaml, with spaces between. Empty means founding and recent.
+        description: Groups of matrix.yaml, with spaces between. Empty means those of nox -s gpu_matrix.
         type: string
       ranks:
         description: The rank count. Empty means each repro's own.
@@ -45,12 +45,12 @@ jobs:
       - name: Run the matrix
         shell: bash
         env:
-          NAMES: ${{ inputs.groups || 'founding recent' }}
+          NAMES: ${{ inputs.groups }}
           RANKS: ${{ inputs.ranks }}
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-        # Not through nox, which mixes progress into the table. Indented, the table stays a code block whatever it holds.
+        # Not through nox, which mixes progress into the summary. Indented, it stays a code block whatever it holds.
         run: |
-          options=(--device=cuda "--shard=$SHARD" ${RANKS:+"--ranks=$RANKS"})
+          options=(--device=cuda "--shard=$SHARD" ${RANKS:+"--ranks=$RANKS"} --default-group={founding,recent,nccl})
           for group in $NAMES; do options+=("--group=$group"); done
           .venv/bin/ddp-repros run "${options[@]}" | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
       - if: always()

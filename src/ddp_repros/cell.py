@@ -10,6 +10,7 @@ from ddp_repros.errors import UserError
 from ddp_repros.files import write_atomically
 from ddp_repros.model import Backend, Device, Model, Outcome
 from ddp_repros.repro import Repro
+from ddp_repros.words import count
 
 FORMAT = 1
 
@@ -27,7 +28,7 @@ class Setting(NamedTuple):
     @property
     def layout(self) -> str:
         """The ranks, and how they were spread."""
-        text = "1 rank" if self.ranks == 1 else f"{self.ranks} ranks"
+        text = count(self.ranks, "rank")
         if self.nodes > 1:
             text += f" on {self.nodes} nodes"
         return f"{text}, shared GPU" if self.shared_gpu else text

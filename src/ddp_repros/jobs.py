@@ -156,7 +156,7 @@ def plan(repro: Repro, request: Request) -> list[Job]:
     fixes = [None, *repro.fixes] if request.fixes else [None]
     jobs = []
     for stack in request.stacks:
-        if not repro.header or stack.takes(repro.id):
+        if repro.runs_on(stack):
             jobs += [Job(repro, fix, stack, request) for fix in fixes]
             if _also_on_all_gpus(repro, stack, request):
                 jobs += [Job(repro, fix, stack, request, on_all_gpus=True) for fix in fixes]

@@ -11,8 +11,9 @@ from ddp_repros.launch.observation import Observation, Rank
 from ddp_repros.model import Device, Outcome
 
 # What a rank reports when another has gone.
+_NCCL_PEER_LOST = re.compile(r"ncclRemoteError|remote process exited")
 PEER_LOST = re.compile(
-    r"Connection (closed|reset) by peer|Read error \[|Broken pipe|Socket closed|ncclRemoteError|remote process exited"
+    rf"Connection (closed|reset) by peer|Read error \[|Broken pipe|Socket closed|{_NCCL_PEER_LOST.pattern}"
 )
 
 
@@ -54,7 +55,9 @@ def _first_failed(observation: Observation) -> Rank | None:
 
     def order(rank: Rank) -> tuple[bool, bool, float | None]:
         stopped = rank.status == -signal.SIGTERM and not rank.exception
-        return stopped, bool(PEER_LOST.search(rank.exception)), rank.failed_at
+        # NCCL's watchdog raises nothing: it logs its reason and aborts the process.
+        lost_on_nccl = rank.status == -signal.SIGABRT and _NCCL_PEER_LOST.search(rank.log)
+        return stopped, bool(PEER_LOST.search(rank.exception) or lost_on_nccl), rank.failed_at
 
     return min((rank for rank in observation.ranks if rank.failed_at is not None), key=order, default=None)
 

@@ -7,6 +7,7 @@ from itertools import accumulate
 from ddp_repros.gpus import Gpu
 from ddp_repros.header import Needs
 from ddp_repros.model import Backend
+from ddp_repros.words import count
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,15 @@ def split(ranks: int, nodes: int) -> tuple[int, ...]:
     return tuple(ranks // nodes + (node < ranks % nodes) for node in range(nodes))
 
 
-def _plural(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
-
-
 def on_cpu(needs: Needs, ranks: int | None, nodes: int | None) -> Placement:
     """`ranks` and `nodes` are what was asked for, if anything."""
-    count = nodes or needs.node_count or 1
-    total = ranks or max(needs.ranks, count)
-    asked = Placement(split(total, min(count, total)), "gloo")
-    if needs.node_count not in (None, count):
-        return replace(asked, obstacle=f"does not run on {_plural(count, 'node')}")
+    agents = nodes or needs.node_count or 1
+    total = ranks or max(needs.ranks, agents)
+    asked = Placement(split(total, min(agents, total)), "gloo")
+    if needs.node_count not in (None, agents):
+        return replace(asked, obstacle=f"does not run on {count(agents, 'node')}")
     if total not in needs.rank_counts:
-        return replace(asked, obstacle=f"does not run on {_plural(total, 'rank')}")
+        return replace(asked, obstacle=f"does not run on {count(total, 'rank')}")
     return replace(asked, nodes=tuple(node.ranks for node in needs.listed_nodes) or asked.nodes)
 
 

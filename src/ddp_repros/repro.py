@@ -8,12 +8,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ddp_repros import script
 from ddp_repros.errors import UserError, unknown
 from ddp_repros.files import read_source
 from ddp_repros.header import Fix, Header, Needs
+
+if TYPE_CHECKING:
+    from ddp_repros.matrix import Stack
 
 HEADINGS = ("Symptom", "Cause", "Fix", "Note")
 _LAUNCH_KEYS = {"launcher", "launcher_args", "args", "env", "nodes", "health_check", "repeats", "packages"}
@@ -53,6 +56,10 @@ class Repro:
 
         at_fault = [self.header.library] if self.header else []
         return list(dict.fromkeys([*at_fault, "torch", *(Requirement(each).name for each in self.needs.packages)]))
+
+    def runs_on(self, stack: "Stack") -> bool:
+        """A stack's limit is to the catalogue, and does not hold for a user's script."""
+        return not self.header or stack.takes(self.id)
 
     @property
     def has_changed(self) -> bool:

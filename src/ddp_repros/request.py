@@ -36,6 +36,9 @@ def checked(repros: Sequence[Repro], stacks: Sequence[Stack], **options: Any) ->
     store.chosen_budget()
     scripts = [str(repro.path.absolute() if repro.header else repro.path) for repro in repros]
     request = Request.parse({"scripts": scripts, "stacks": stacks, **options}, "options")
+    if not any(repro.runs_on(stack) for repro in repros for stack in stacks):
+        limits = "; ".join(f"{stack.name} runs only {', '.join(stack.repros)}" for stack in stacks)
+        raise UserError(f"no cell to run: {limits}")
     if request.ranks and request.nodes and request.nodes > request.ranks:
         raise UserError(f"--nodes {request.nodes} needs at least as many ranks, and --ranks is {request.ranks}")
     if request.record:
@@ -76,15 +79,8 @@ def make(repros: Sequence[Repro], stacks: Sequence[Stack], **options: Any) -> Re
     return Box(request.device).take(request)
 
 
-def require_cells(repros: Sequence[Repro], stacks: Sequence[Stack]) -> None:
-    if not any(not repro.header or stack.takes(repro.id) for repro in repros for stack in stacks):
-        limits = "; ".join(f"{stack.name} runs only {', '.join(stack.repros)}" for stack in stacks)
-        raise UserError(f"no cell to run: {limits}")
-
-
 def of_choice(choice: Choice, ask_index: bool = True, **options: Any) -> Request:
     """Suited to this box."""
     box = Box(options.get("device", "cpu"), ask_index)
     chosen = choice.resolve(box.fits)
-    require_cells(chosen.repros, chosen.stacks)
     return box.take(checked(chosen.repros, chosen.stacks, all_gpus_on=chosen.newest, **options))

@@ -75,10 +75,10 @@ class RunFolder:
         write_cells(self.logs(job) / "cell.json", [cell])
 
     def finished(self, job: Job) -> Cell | None:
-        """The job's cell from before an interruption, which an unexplained error may be. A skip is tried again."""
+        """The job's cell from before an interruption. An unexplained error may be the interruption itself."""
         with suppress(FileNotFoundError, UserError):
             (cell,) = read_cells(self.logs(job) / "cell.json")
-            if cell.digest == job.digest and cell.is_recordable:
+            if cell.digest == job.digest and not cell.is_unexplained:
                 return cell
         return None
 

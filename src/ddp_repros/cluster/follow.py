@@ -9,7 +9,8 @@ from ddp_repros.cluster.slurm import Queue, Resources, State, Unreachable
 from ddp_repros.cluster.task import ATTEMPTS, Task
 from ddp_repros.errors import UserError
 from ddp_repros.files import write_atomically
-from ddp_repros.views.progress import count, say
+from ddp_repros.views.progress import say
+from ddp_repros.words import count
 
 # Seconds between two questions to the controller: brief while things change, then longer.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 15

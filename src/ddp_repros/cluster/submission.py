@@ -25,7 +25,8 @@ from ddp_repros.judge import Verdict
 from ddp_repros.repro import Repro
 from ddp_repros.runfolder import RunFolder
 from ddp_repros.schedule.run import Run
-from ddp_repros.views.progress import count, say, shown
+from ddp_repros.views.progress import say, shown
+from ddp_repros.words import count
 
 DEFAULT_MINUTES = 60
 # Exists until the tasks' cells have been gathered. Not a local run's marker, which would let one resume here.
@@ -101,7 +102,8 @@ def _conclude(folder: RunFolder, repros: Sequence[Repro], cells: list[Cell], fau
     known = [cell for own in recorded.values() for cell in own] if folder.request.only_missing else []
     record.deliver(cells, folder.request)
     (folder.path / _OPEN).unlink()
-    return Run(folder, results, compare.objections(results, known) + faults)
+    nothing_was_missing = folder.request.only_missing and not cells
+    return Run(folder, results, ([] if nothing_was_missing else compare.objections(results, known)) + faults)
 
 
 def run(
@@ -117,8 +119,6 @@ def run(
 ) -> Run:
     """`options` are the keywords of request.make."""
     repros, device = chosen.repros, options.get("device", "cpu")
-    request.require_cells(repros, chosen.stacks)
-    stacks = [stack for stack in chosen.stacks if any(not each.header or stack.takes(each.id) for each in repros)]
     options = options | {"all_gpus_on": chosen.newest}
     if device == "cuda":
         gpus = gpus or options.get("ranks") or 2
@@ -131,7 +131,8 @@ def run(
         resources = slurm.Resources(partition, account, workers, 0, minutes or DEFAULT_MINUTES)
     slurm.require()
     # A login node may have no GPU.
-    wanted = request.checked(repros, stacks, **options)
+    wanted = request.checked(repros, chosen.stacks, **options)
+    stacks = [stack for stack in chosen.stacks if any(repro.runs_on(stack) for repro in repros)]
     with _attach(wanted, resources, fresh) as folder:
         tasks = [Task(folder.path / "tasks" / stack.name, wanted.scripts, stack, options, workers) for stack in stacks]
         for task in tasks:

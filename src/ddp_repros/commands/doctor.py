@@ -10,9 +10,9 @@ from ddp_repros.doctor import findings, installation, machine
 from ddp_repros.doctor.findings import Finding
 from ddp_repros.doctor.installation import Installation
 from ddp_repros.doctor.machine import Machine
-from ddp_repros.doctor.memory import size
 from ddp_repros.environments.environment import existing
 from ddp_repros.errors import UserError
+from ddp_repros.memory import size
 
 
 def _active_python() -> str:

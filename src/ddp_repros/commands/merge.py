@@ -13,7 +13,7 @@ from ddp_repros.errors import UserError
 from ddp_repros.jobs import Request
 from ddp_repros.redact import redact
 from ddp_repros.runfolder import RunFolder
-from ddp_repros.views.progress import count
+from ddp_repros.words import count
 
 
 @dataclass(frozen=True)

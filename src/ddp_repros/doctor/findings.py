@@ -9,7 +9,7 @@ from typing import Literal
 from ddp_repros import fitness, toolchain
 from ddp_repros.doctor.installation import Installation, OwnedFiles
 from ddp_repros.doctor.machine import Machine
-from ddp_repros.doctor.memory import size
+from ddp_repros.memory import size
 from ddp_repros.model import Device, Model
 from ddp_repros.redact import excerpt
 

@@ -4,10 +4,9 @@ import os
 
 import pynvml
 
-from ddp_repros import gpus
-from ddp_repros.doctor import memory
-from ddp_repros.doctor.memory import Memory
+from ddp_repros import gpus, memory
 from ddp_repros.gpus import Gpu
+from ddp_repros.memory import Memory
 from ddp_repros.model import Model
 
 VARIABLES = (

@@ -5,20 +5,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ddp_repros import estimate, record, reservation
+from ddp_repros import estimate, memory, record, reservation
 from ddp_repros.cell import Cell
 from ddp_repros.jobs import Job, Request
 from ddp_repros.matrix import Stack
 
 
 def default_workers(cells: int, request: Request) -> int:
-    memory, cores = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), len(os.sched_getaffinity(0))
-    if request.gpus:
-        # Twice the cores, so that a stack's hang cells can all wait at once. With CUDA a cell takes up to 3 GB.
-        room = reservation.cells_at_once(request.gpus, request.ranks or 2)
-        return max(1, min(room, 2 * cores, memory // (3 << 30), 16, cells))
-    # One more than the cores, since a cell spends part of its time waiting; a cell takes up to 2 GB.
-    return max(1, min(cores + 1, memory // (2 << 30), 16, cells // 2))
+    cores, present = len(os.sched_getaffinity(0)), memory.measure()
+    host = present.limit or present.host
+    if not request.gpus:
+        # One more than the cores, since a cell spends part of its time waiting; a cell takes up to 2 GB.
+        return max(1, min(cores + 1, host // (2 << 30), 16, cells // 2))
+    # Twice the cores, so that the hang cells' waits overlap. With CUDA a cell takes up to 3 GB.
+    limits = [2 * cores, host // (3 << 30), reservation.cells_at_once(request.gpus, request.ranks or 2), 16, cells]
+    if present.shared:
+        # NCCL's buffers go there, and a container's is small by default.
+        limits.append((present.shared_free or 0) // (256 << 20))
+    return max(1, min(limits))
 
 
 def recorded_for(jobs: Iterable[Job]) -> dict[str, list[Cell]]:
@@ -27,9 +31,9 @@ def recorded_for(jobs: Iterable[Job]) -> dict[str, list[Cell]]:
 
 
 def still_wanted(jobs: Iterable[Job], recorded: dict[str, list[Cell]]) -> list[Job]:
-    """With --missing, only those that have no record."""
+    """With --missing, only those that have no record and can get one here."""
     known = {cell.key for cells in recorded.values() for cell in cells}
-    return [job for job in jobs if not (job.request.only_missing and job.key in known)]
+    return [job for job in jobs if not (job.request.only_missing and (job.key in known or job.obstacle))]
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,11 @@ class CellItem(pytest.Item):
 
     def runtest(self) -> None:
         folder = self.cells.folder
-        cell = self.cell = folder.finished(self.job) or self.cells.executor.run(self.job, folder.logs(self.job))
+        cell = folder.finished(self.job)
+        # What the box lacked, such as a compiler, it may have by now.
+        if not cell or cell.unrun:
+            cell = self.cells.executor.run(self.job, folder.logs(self.job))
+        self.cell = cell
         self.user_properties.append(("outcome", cell.outcome))
         if reason := compare.against_record(cell, self.job.repro, record.current(self.job.repro)).objection:
             pytest.fail(f"{reason}\n{cell.evidence}", pytrace=False)

@@ -102,7 +102,8 @@ class Overseer:
             return
         cell = Cell.model_validate_json(report.ddp_cell)
         self.results.append(compare.against_record(cell, job.repro, self._recorded[cell.repro]))
-        if self._say:
+        # A stack that the box cannot run was named once, at the start.
+        if self._say and job.stack.name not in self.folder.request.unfit:
             self._say(progress.line(len(self.results), len(self._selected), self.results[-1]))
         try:
             self.folder.keep(job, cell)

@@ -7,7 +7,8 @@ from typing import Any
 from ddp_repros.jobs import Job
 from ddp_repros.matrix import Stack
 from ddp_repros.schedule.agenda import Agenda
-from ddp_repros.views.progress import count, opening
+from ddp_repros.views.progress import opening
+from ddp_repros.words import count
 
 
 def _why_skipped(agenda: Agenda, stack: Stack) -> str | None:
@@ -57,7 +58,7 @@ def as_text(agenda: Agenda) -> str:
     if obstacles := list(_obstacle_lines(agenda)):
         lines += ["", "Skipped on this machine:", *obstacles]
     settings = Counter(f"{job.backend}, {job.key.setting.layout}" for job in agenda.runnable)
-    lines += ["", f"{count(len(agenda.runnable), 'cell')} to run, {agenda.workers} at a time:"]
+    lines += ["", f"To run, {agenda.workers} at a time:"]
     lines += [f"  {number:5} on {setting}" for setting, number in settings.most_common()]
     if any(job.placement.shares_over_nccl for job in agenda.runnable):
         lines.append(

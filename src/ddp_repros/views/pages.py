@@ -15,7 +15,8 @@ from ddp_repros.matrix import Stack
 from ddp_repros.repro import catalogue
 from ddp_repros.views import citation, recipe
 from ddp_repros.views.markdown import blocks, bullets, inline, table
-from ddp_repros.views.timeline import Timeline, count, counts, outcome, reason
+from ddp_repros.views.timeline import Timeline, counts, outcome, reason
+from ddp_repros.words import count
 
 COMMAND = "python -m ddp_repros.views.pages"
 FOUNDING = ("DDP001", "DDP002", "DDP003", "DDP004", "DDP005")
@@ -53,7 +54,8 @@ def _shares(timeline: Timeline, device: str) -> str:
         return "does not apply"
     if device in timeline.unrun:
         return "not run"
-    return "<br>".join(inline(_share(timeline, setting)) for setting in timeline.runs if setting.device == device)
+    settings = (setting for setting in timeline.overview if setting.device == device and setting in timeline.runs)
+    return "<br>".join(inline(_share(timeline, setting)) for setting in settings)
 
 
 def _index(timelines: Sequence[Timeline]) -> Iterator[str]:
@@ -87,11 +89,9 @@ def _founding(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> Iterato
     founding, rows = [each for each in timelines if each.repro.id in FOUNDING], []
     for each in founding:
         name = f"[{each.repro.id}](docs/repros/{each.repro.id}.md) {inline(each.repro.slug)} ({each.category})"
-        for setting, lane in each.lanes.items():
-            # The runs on several CPU nodes repeat those on one, and are on the repro's page.
-            if setting.device == "cuda" or setting.nodes == 1:
-                entries = (entry(each, lane.get(stack.name)) for stack in stacks)
-                rows.append([name, inline(each.short_name(setting)), *entries])
+        for setting, lane in each.overview.items():
+            entries = (entry(each, lane.get(stack.name)) for stack in stacks)
+            rows.append([name, inline(each.short_name(setting)), *entries])
         if not each.lanes:
             rows.append([name, "", *["not run"] * len(stacks)])
     yield table(["repro", "device", *(inline(stack.name) for stack in stacks)], rows)

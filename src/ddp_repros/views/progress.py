@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ddp_repros.compare import Result
 from ddp_repros.jobs import Request
 from ddp_repros.views.table import name, outcome
+from ddp_repros.words import count
 
 if TYPE_CHECKING:
     from ddp_repros.schedule.agenda import Agenda
@@ -21,10 +22,6 @@ def shown(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def _box(request: Request) -> str:
     return f"{count(len(request.gpus), 'GPU')} ({request.gpus[0].name})" if request.gpus else "CPU"
 
@@ -32,8 +29,10 @@ def _box(request: Request) -> str:
 def opening(agenda: "Agenda", done: int = 0) -> Iterator[str]:
     stacks, request = agenda.stacks, agenda.request
     which = f" ({', '.join(stack.name for stack in stacks)})" if 0 < len(stacks) <= 3 else ""
+    skipped = len(agenda.jobs) - len(agenda.runnable)
+    cells = count(len(agenda.runnable), "cell") + (f" (and {skipped} to skip)" if skipped else "")
     yield (
-        f"{count(len(stacks), 'stack')}{which}, {count(len(agenda.jobs), 'cell')} on {_box(request)};"
+        f"{count(len(stacks), 'stack')}{which}, {cells} on {_box(request)};"
         f" about {agenda.gigabytes} GB to install, and {count(agenda.minutes, 'minute')} in all."
     )
     for stack, reason in request.unfit.items():

@@ -92,7 +92,7 @@ class Lane:
 
 def _lanes(timeline: Timeline, stacks: Sequence[Stack]) -> Iterator[Lane]:
     names = {stack.name for stack in stacks}
-    shown = {setting: lane for setting, lane in timeline.lanes.items() if names & set(lane)}
+    shown = {setting: lane for setting, lane in timeline.overview.items() if names & set(lane)}
     for device in sorted({*timeline.devices, *(setting.device for setting in shown)}):
         settings = [setting for setting in shown if setting.device == device]
         for setting in settings:

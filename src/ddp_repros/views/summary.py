@@ -10,6 +10,7 @@ from ddp_repros.compare import Result
 from ddp_repros.files import write_atomically
 from ddp_repros.runfolder import RunFolder
 from ddp_repros.views import progress, table
+from ddp_repros.words import count
 
 SCREEN_LINES, SCREEN_COLUMNS = 40, 160
 
@@ -59,7 +60,7 @@ def _by_difference(pairs: Sequence[tuple[Cell, Cell]], elsewhere: str) -> list[s
 def _new(results: Sequence[Result]) -> list[str]:
     new = [result for result in results if result.is_new and result.cell.outcome != "skip"]
     settings = Counter(str(result.cell.setting) for result in new)
-    lines = [f"{progress.count(number, 'cell')} on {setting}" for setting, number in settings.most_common()]
+    lines = [f"{count(number, 'cell')} on {setting}" for setting, number in settings.most_common()]
     if agreeing := sum(
         result.baseline is not None and result.baseline.outcome == result.cell.outcome for result in new
     ):
@@ -101,7 +102,7 @@ def of_run(folder: RunFolder, results: Sequence[Result], objections: Sequence[st
     """Also writes the run's table file."""
     cells = [result.cell for result in results]
     if not (cells or objections):
-        return "No cell is missing from the record.\n"
+        return "No cell that can run here is missing from the record.\n"
     present = {cell.repro for cell in cells}
     repros = {job.repro.id: job.repro for job in folder.jobs.values() if job.repro.id in present}
     stacks = [stack.name for stack in folder.request.stacks if stack.name not in folder.request.unfit]

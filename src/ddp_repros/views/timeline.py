@@ -9,16 +9,14 @@ from typing import NamedTuple, get_args
 from packaging.version import InvalidVersion, Version
 
 from ddp_repros.cell import Cell, Key, Setting
+from ddp_repros.compare import against_record
 from ddp_repros.header import Header
 from ddp_repros.model import Device
 from ddp_repros.repro import Repro
 from ddp_repros.views import table
+from ddp_repros.words import count
 
 CATEGORIES = {"library-bug": "library bug", "pitfall": "pitfall"}
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def outcome(cell: Cell) -> str:
@@ -120,9 +118,21 @@ class Timeline:
                 lanes[cell.setting][cell.stack] = cell
         return dict(lanes)
 
+    def _repeats_one_node(self, setting: Setting) -> bool:
+        if setting.device == "cuda" or setting.nodes == 1:
+            return False
+        on_one = [cell for cell in self.current if cell.nodes == 1]
+        results = (against_record(cell, self.repro, on_one) for cell in self.stored if cell.setting == setting)
+        return all(result.baseline and result.baseline.outcome == result.cell.outcome for result in results)
+
+    @cached_property
+    def overview(self) -> dict[Setting, dict[str, Cell]]:
+        """The lanes for a table of many repros: without those on several CPU nodes that only repeat one node's."""
+        return {setting: lane for setting, lane in self.lanes.items() if not self._repeats_one_node(setting)}
+
     def short_name(self, setting: Setting) -> str:
         """Of a lane, where the hardware goes without saying."""
-        alike = [other for other in self.lanes if (other.device, other.nodes) == (setting.device, setting.nodes)]
+        alike = [other for other in self.overview if (other.device, other.nodes) == (setting.device, setting.nodes)]
         if setting.device == "cuda" or len(alike) > 1:
             return str(setting)
         return "CPU" if setting.nodes == 1 else f"CPU, {setting.nodes} nodes"
