@@ -11,7 +11,8 @@ import scripts
 from conftest import NEW, OLD, ROOT
 from scripts import FAILS, FIX
 
-from ddp_repros import record
+from ddp_repros import matrix, record
+from ddp_repros.environments import build
 
 
 def cells_of(done):
@@ -55,6 +56,22 @@ def test_only_record_writes_the_record_and_a_difference_is_confirmed(cli, projec
     done = cli("run", "--json")
     assert (done.returncode, cells_of(done)["DDP901", None]["launcher"]) == (1, "torchrun")
     assert "pass, but recorded as fail" in done.stderr
+
+
+def test_a_copy_of_a_repro_is_not_recorded(cli, project, tmp_path):
+    (tmp_path / "copy.py").write_text(scripts.write(project, 901).read_text())
+    done = cli("run", tmp_path / "copy.py", "--record")
+    assert done.returncode == 2 and "only from its own file" in done.stderr
+
+
+def test_a_stack_that_loads_another_nccl_is_not_recorded(cli, project, tmp_path):
+    scripts.write(project, 901)
+    with build.borrow(matrix.load().stacks["torch-2.3"]) as newer:
+        (library,) = newer.python.parents[1].rglob("libnccl.so.2")
+        done = cli("run", "--stack", OLD, "--record", "--out", tmp_path / "out.json", env={"LD_PRELOAD": str(library)})
+    assert done.returncode == 1 and "loads NCCL 2.20.5 in place of its own" in done.stdout
+    assert "in place of its own" in cli("merge", tmp_path / "out.json").stdout
+    assert not record.everything()
 
 
 def test_a_script_with_no_header_runs_under_torchrun_in_an_unchanged_environment(cli, project, tmp_path, new_python):

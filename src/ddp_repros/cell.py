@@ -88,6 +88,8 @@ class Cell(Model):
     shared_gpu: bool = False
     # For a fix that changes the backend: that of the run it mends, beside which it is kept.
     replaced_backend: Backend | None = None
+    # The stack loaded another NCCL than its own, and so was not what its name says.
+    foreign_nccl: bool = False
 
     @property
     def setting(self) -> Setting:
@@ -112,7 +114,7 @@ class Cell(Model):
 
     @property
     def is_recordable(self) -> bool:
-        return not (self.unrun or self.is_unexplained)
+        return not (self.unrun or self.is_unexplained or self.foreign_nccl)
 
     def is_stale(self, repro: Repro) -> bool:
         return self.digest != repro.digest

@@ -53,6 +53,7 @@ def cell_of(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any)
         cause=verdict.cause,
         label=header.cpu_label if header and shown else None,
         as_of=job.stack.date if build.is_dated(job.stack) else None,
+        foreign_nccl=facts is not None and facts.loads_foreign_nccl and not job.stack.interpreter,
         seconds=0.0,
         launcher=job.launcher,
     ).but(**more)
@@ -102,13 +103,20 @@ class Executor:
                 write_atomically(memo, json.dumps(compute()))
             return json.loads(memo.read_text())
 
+    def _note_doubts(self, stack: Stack, facts: Facts) -> None:
+        if stack.date and not build.is_dated(stack):
+            self._folder.note(Note(f"{stack.name}: {build.UNDATED}"))
+        if facts.loads_foreign_nccl and not stack.interpreter:
+            text = f"{stack.name} loads NCCL {facts.nccl} in place of its own, so its cells cannot be recorded"
+            self._folder.note(Note(f"{text}: see LD_PRELOAD and LD_LIBRARY_PATH", fails=self._folder.request.record))
+
     def prepare(self, stack: Stack, reinstall: tuple[str, ...] = ()) -> _Ready:
         def attempt() -> Any:
             try:
                 with build.borrow(stack, reinstall) as environment:
-                    if stack.date and not build.is_dated(stack):
-                        self._folder.note(Note(f"{stack.name}: {build.UNDATED}"))
-                    return build.facts(environment).model_dump()
+                    facts = build.facts(environment)
+                    self._note_doubts(stack, facts)
+                    return facts.model_dump()
             except uv.BuildError as error:
                 return str(error)
 

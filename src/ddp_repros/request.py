@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ddp_repros import fitness, gpus, record
+from ddp_repros import fitness, gpus, paths, record, script
 from ddp_repros.cell import read_cells
 from ddp_repros.choice import Choice
 from ddp_repros.environments import store
@@ -26,9 +26,14 @@ def _require_recordable(request: Request, repros: Sequence[Repro], option: str) 
         raise UserError(f"{option} cannot go with --no-confirm: torchrun has to confirm an error or a change")
     if request.arguments:
         raise UserError(f"{option} cannot go with script arguments: a recorded cell is the repro as it stands")
+    own = script.catalogue_files()
     for repro in repros:
         if not repro.header:
             raise UserError(f"{repro.path}: only a repro with a header can be recorded; see `ddp-repros new`")
+        if not any(repro.path.samefile(path) for path in own):
+            raise UserError(
+                f"{repro.path}: {option} takes {repro.id} only from its own file in {paths.root() / 'repros'}"
+            )
 
 
 def checked(repros: Sequence[Repro], stacks: Sequence[Stack], **options: Any) -> Request:

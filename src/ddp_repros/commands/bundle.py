@@ -59,7 +59,7 @@ def main(folder: Path, python_version: str, arch: str) -> None:
     found = re.fullmatch(r"(3\.(\d+))(\.\d+)?", python_version.strip())
     if not found or int(found[2]) < 11:
         raise UserError(f"--python-version {python_version}: the harness needs 3.11 or later, written as in 3.12")
-    if not (paths.root() / "pyproject.toml").is_file():
+    if not (paths.root() / "src" / "ddp_repros").is_dir():
         raise UserError("`bundle` packs a checkout's repros and record: run it in one")
     _require_free(folder)
     # Made aside, so that a failed download leaves an earlier bundle as it was.

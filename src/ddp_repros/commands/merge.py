@@ -64,6 +64,8 @@ class _Project:
         for name, pin in stack.pins.items() if stack else ():
             if not Specifier(f"=={pin}").contains(cell.versions.get(name, pin), prereleases=True):
                 return f"stale: ran with {name} {cell.versions[name]}, and matrix.yaml has {pin}"
+        if cell.foreign_nccl:
+            return f"the stack loaded NCCL {cell.versions.get('nccl')} in place of its own"
         if not cell.is_recordable:
             return f"{'not run' if cell.unrun else 'unexplained error'}: {cell.headline}"
         return None

@@ -43,6 +43,12 @@ class Facts(Model):
         found = {"python": self.python} | {name: self.packages.get(name) for name in PACKAGES} | {"nccl": self.nccl}
         return {name: version for name, version in found.items() if version}
 
+    @property
+    def loads_foreign_nccl(self) -> bool:
+        """Another library than that of its NCCL wheel, as through LD_PRELOAD or LD_LIBRARY_PATH."""
+        wheels = [version for name, version in self.packages.items() if name.startswith("nvidia-nccl-")]
+        return bool(self.nccl and wheels) and not any(f"{each}.".startswith(f"{self.nccl}.") for each in wheels)
+
     def meets(self, requirement: str) -> bool:
         wanted = Requirement(requirement)
         version = (self.packages | self.versions).get(canonicalize_name(wanted.name))

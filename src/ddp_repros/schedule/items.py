@@ -24,8 +24,8 @@ class CellItem(pytest.Item):
     def runtest(self) -> None:
         folder = self.cells.folder
         cell = folder.finished(self.job)
-        # What the box lacked, such as a compiler, it may have by now.
-        if not cell or cell.unrun:
+        # What was amiss with the box, such as a missing compiler or a preloaded NCCL, may have been mended.
+        if not (cell and cell.is_recordable):
             cell = self.cells.executor.run(self.job, folder.logs(self.job))
         self.cell = cell
         self.user_properties.append(("outcome", cell.outcome))
