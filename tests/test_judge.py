@@ -1,9 +1,13 @@
+import os
+from contextlib import closing
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ddp_repros.header import Header
 from ddp_repros.judge import judge
+from ddp_repros.launch.capture import Capture
 from ddp_repros.launch.observation import Observation, Rank
 
 GOOD = ("x: got=1.5 right=1.5",)
@@ -69,6 +73,38 @@ def test_every_field_of_a_signature_must_match(signature):
 )
 def test_only_the_documented_wrong_value_is_a_failure(lines, expected):
     assert outcome({"wrong": "close(got, 2 * right)"}, printed(0, *lines)) == expected
+
+
+def captured(tmp_path, output):
+    with closing(Capture(tmp_path / "fifo", tmp_path / "log")) as capture:
+        for start in range(0, len(output), 5000):
+            os.write(capture.descriptor, output[start : start + 5000].encode())
+            capture.read()
+    return Observation((printed(0, *capture.checks),), too_many_checks=capture.overflowed)
+
+
+HOLDING = "".join(f"step {step}: got=1.0 right=1.0\n" for step in range(3000))
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("x: got=nan right=1.5", "fail"),
+        ("x: got=[nan] right=[nan]", "fail"),
+        ("x: got=-inf right=-inf", "pass"),
+        (f"x: got={10**400} right=1.0", "fail"),
+        ("x: got=tensor(2.) right=1.5", "error"),
+        ("x: got=2 right=1\r50%", "fail"),
+        (HOLDING, "pass"),
+        (f"{HOLDING}last: got=99.0 right=1.0", "fail"),
+        (HOLDING.replace("got=1.0", "got=2.0"), "fail"),
+        (f"x: got={[1] * 50_000} right={[2] * 50_000}\n", "error"),
+        ("." * 100_000 + "\nx: got=1 right=1", "pass"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_no_check_of_a_users_script_goes_unjudged(tmp_path, output, expected):
+    assert judge(captured(tmp_path, output), None, "cpu").outcome == expected
 
 
 def test_a_fix_that_only_stops_the_exception_does_not_pass():

@@ -107,6 +107,11 @@ def test_a_crash_that_becomes_an_exception_fails_differently():
     assert not changes.between([(raised, raised.but(evidence="rank 0: RuntimeError: 4 devices"))])
 
 
+def test_evidence_that_is_not_utf_8_can_be_stored(tmp_path):
+    write_cells(tmp_path / "cells.json", [CELL.but(evidence=excerpt("no image caf\udce9.jpg"))])
+    assert read_cells(tmp_path / "cells.json")[0].evidence == r"no image caf\udce9.jpg"
+
+
 def test_evidence_names_nobody(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "user42")
     monkeypatch.setattr(socket, "gethostname", lambda: "node7.corp.example")

@@ -10,6 +10,7 @@ from ddp_repros.header import Header, Signature
 from ddp_repros.launch.observation import Observation, Rank
 from ddp_repros.model import Device, Outcome
 
+_TOO_MANY = "printed a check of over 16 KiB, or more than 1,000 on one rank that do not hold"
 # What a rank reports when another has gone.
 _NCCL_PEER_LOST = re.compile(r"ncclRemoteError|remote process exited")
 PEER_LOST = re.compile(
@@ -121,6 +122,19 @@ def _show(shown: list[checks.Check]) -> str:
     return "\n".join(f"rank {check.rank}: {check.line}" for check in shown)
 
 
+def _judge_own_script(observation: Observation, printed: list[checks.Check], wrong: list[checks.Check]) -> Verdict:
+    """With no header, any failure is the failure."""
+    if trouble := _trouble(observation, [check for check in wrong if check.values]):
+        failure = first_failure(observation)
+        unproven = observation.ending == "timeout" or (failure and failure.who == "launcher")
+        return Verdict("error" if unproven else "fail", trouble)
+    if wrong:
+        return Verdict("error", f"a check's values are no Python literals: {_show(wrong)}")
+    if observation.too_many_checks:
+        return Verdict("error", _TOO_MANY)
+    return Verdict("pass", _show(printed) or "every rank ran to the end")
+
+
 def judge(
     observation: Observation, header: Header | None, device: Device, meets: Callable[[str], bool] = lambda _: False
 ) -> Verdict:
@@ -128,20 +142,15 @@ def judge(
     first = _first_failed(observation)
     if first and first.exit.startswith("skip:"):
         return Verdict("skip", first.exit.removeprefix("skip:").strip())
-    if header and observation.too_many_checks:
-        return Verdict("error", "printed more checks, or longer ones, than can be kept")
     printed = [checks.parse(rank.rank, line) for rank in observation.ranks for line in rank.checks]
-    # A script with no header may print such a line by chance.
-    wrong = [check for check in printed if not check.holds and (header or check.values)]
+    wrong = [check for check in printed if not check.holds]
+    if header is None:
+        return _judge_own_script(observation, printed, wrong)
+    if observation.too_many_checks:
+        return Verdict("error", _TOO_MANY)
     trouble = _trouble(observation, wrong)
     if trouble is None:
-        if header and not printed:
-            return Verdict("error", "ran to the end, but printed no check")
-        return Verdict("pass", _show(printed) or "every rank ran to the end")
-    if header is None:
-        failure = first_failure(observation)
-        unproven = observation.ending == "timeout" or (failure and failure.who == "launcher")
-        return Verdict("error" if unproven else "fail", trouble)
+        return Verdict("pass", _show(printed)) if printed else Verdict("error", "ran to the end, but printed no check")
 
     def matches(signature: Signature) -> bool:
         applies = signature.device in (None, device) and all(map(meets, signature.when))

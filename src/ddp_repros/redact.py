@@ -21,6 +21,8 @@ _RULES = [
 
 
 def redact(text: str) -> str:
+    # A file name that is not UTF-8 reaches here as surrogates, which no file or terminal takes.
+    text = text.encode(errors="backslashreplace").decode()
     text = _ANSI.sub("", text.replace("\r", "\n"))
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)

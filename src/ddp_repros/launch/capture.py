@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from ddp_repros import checks
+
 KEPT_BYTES = 256 << 10
 MAX_CHECKS = 1000
 MAX_CHECK_BYTES = 16 << 10
@@ -17,7 +19,9 @@ class Capture:
         # Open for writing too, so that it never reads as ended between one writer and the next.
         self.descriptor = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
         self.checks: dict[str, None] = {}
+        # Whether a check was dropped that is not known to hold.
         self.overflowed = False
+        self._kept = {True: 0, False: 0}
         self._log = log
         self._size = 0
         self._tail = self._line = b""
@@ -33,8 +37,12 @@ class Capture:
         self._size += len(chunk)
         self._tail = (self._tail + chunk)[-KEPT_BYTES:]
         lines, _, rest = (self._line + chunk).rpartition(b"\n")
-        self._line = rest.rpartition(b"\r")[2][-MAX_CHECK_BYTES:]
-        self._pick(lines)
+        done, _, self._line = rest.rpartition(b"\r")
+        self._pick(lines + b"\n" + done)
+        if len(self._line) > MAX_CHECK_BYTES:
+            # Of a line that is too long, enough is kept to know later whether it was a check.
+            marks = (mark for mark in (b"got=", b" right=") if mark in self._line)
+            self._line = b"".join([*marks, self._line[-MAX_CHECK_BYTES:]])
         return True
 
     def _pick(self, lines: bytes) -> None:
@@ -42,11 +50,20 @@ class Capture:
             return
         for line in re.split(rb"[\r\n]", lines):
             if b"got=" in line and b" right=" in line:
-                text = line.decode(errors="replace")
-                if text in self.checks or (len(self.checks) < MAX_CHECKS and len(line) < MAX_CHECK_BYTES):
-                    self.checks[text] = None
-                else:
-                    self.overflowed = True
+                self._keep(line)
+
+    def _keep(self, line: bytes) -> None:
+        """Every check is looked at. Those that hold cannot crowd out one that does not."""
+        text = line.decode(errors="replace")
+        if len(line) >= MAX_CHECK_BYTES:
+            self.overflowed = True
+        elif text not in self.checks:
+            holds = checks.parse(0, text).holds
+            if self._kept[holds] < MAX_CHECKS:
+                self._kept[holds] += 1
+                self.checks[text] = None
+            elif not holds:
+                self.overflowed = True
 
     def _append(self, data: bytes) -> None:
         with self._log.open("ab") as log:

@@ -144,7 +144,7 @@ def _observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
                 status = launcher.poll()
                 events = [_events(folder, rank) for rank in range(launch.ranks)]
     for rank, stack in where.items():
-        (launch.logs / f"rank{rank}.stack").write_text(stack + "\n", encoding="utf-8")
+        (launch.logs / f"rank{rank}.stack").write_text(stack + "\n", encoding="utf-8", errors="backslashreplace")
     known = {"status", "failed_at", "exception", "traceback", "exit", "backend"}
     return Observation(
         ranks=tuple(
