@@ -118,6 +118,5 @@ def of_run(folder: RunFolder, results: Sequence[Result], objections: Sequence[st
 
     ending = ["", f"{tally} Logs: {progress.shown(folder.path)}", f"Full table: {progress.shown(folder.table_file)}"]
     lines = _fitted(sections, SCREEN_LINES - len(ending) - 1)
-    if len(lines) + grid.count("\n") + len(ending) + 2 <= SCREEN_LINES:
-        lines = [grid, *lines]
-    return "\n".join(["", *evidence, *lines, *ending]) + "\n"
+    fits = len(lines) + grid.count("\n") + len(ending) + 2 <= SCREEN_LINES
+    return "\n".join(["", *([grid] if fits else []), *evidence, *lines, *ending]) + "\n"
