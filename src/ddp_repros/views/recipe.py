@@ -40,13 +40,18 @@ class Recipe:
     def _placement(self) -> Placement:
         needs, cell = self.repro.needs, self.cell
         nodes = tuple(node.ranks for node in needs.listed_nodes) or split(cell.ranks, cell.nodes)
-        gpus = max(needs.gpus or 1, max(nodes) if cell.nodes > 1 else 1) if cell.shared_gpu else cell.ranks
-        return Placement(nodes, cell.backend, gpus if cell.device == "cuda" else 0)
+        if cell.device == "cpu":
+            gpus = 0
+        elif cell.backend == "gloo" and not needs.backend:
+            gpus = needs.gpus or 1
+        else:
+            gpus = max(nodes) if cell.shared_gpu else cell.ranks
+        return Placement(nodes, cell.backend, gpus)
 
     def _variables(self, number: int) -> dict[str, str]:
         """The scripts use whatever GPUs they find, so those that the recorded run did not have are hidden."""
         place, cell = self._placement, self.cell
-        if cell.device == "cuda" and cell.nodes == 1 and (self.repro.needs.backend or not cell.shared_gpu):
+        if place.gpus and cell.nodes == 1 and not place.shares_gpu:
             return {}
         variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, place.gpus_of_nodes()[number]))}
         return variables | nccl_host(number) if cell.device == "cuda" and cell.nodes > 1 else variables
