@@ -11,11 +11,12 @@
 # category = "library-bug"
 # library = "torch"
 # sources = []
-# needs = { ranks = 1, timeout = 300 }
+# needs = { ranks = 1, max-ranks = 2, timeout = 300, compiler = { cpu = "torch>=2.1", cuda = "torch>=2.1" } }
 # signature = [
 #   { device = "cpu", signal = "SIGSEGV", frame = ' in call\n.*_dynamo/backends/distributed\.py", line \d+ in run_node' },
 #   { device = "cuda", message = 'InternalTorchDynamoError: .*CUDA error: an illegal memory access was encountered', frame = 'set_rng_state' },
 #   { message = 'Cannot access data pointer of Tensor \(e\.g\. FakeTensor, FunctionalTensor\)', frame = '_dynamo/backends/distributed\.py", line \d+, in run_node.* in call\n' },
+#   { device = "cuda", message = 'Cannot access data pointer of Tensor \(e\.g\. FakeTensor, FunctionalTensor\)', frame = '_dynamo/backends/distributed\.py", line \d+, in run_node.* in copy_misaligned_inputs\n' },
 # ]
 # decide = "The job was started from a debugger, and runs clean without it or with torch._dynamo.config.optimize_ddp = False."
 # in-logs = [
@@ -69,11 +70,11 @@ try:
 except RuntimeError as unsupported:
     sys.exit(f"skip: {unsupported}")
 
-rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+gpus = torch.cuda.device_count()
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 WIDTH = 2**18  # 1 MiB of float32 fills a bucket, so each block becomes a piece of its own.
 
 

@@ -11,7 +11,7 @@
 # category = "pitfall"
 # library = "peft"
 # sources = []
-# needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers", "peft", "trl"] }
+# needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers", "peft", "trl"], compiler = { cuda = "trl>=1.15" } }
 # signature = [{ message = 'Expected to mark a variable ready only once.*has been marked as ready twice', frame = 'torch/utils/checkpoint\.py' }]
 # decide = "The model is a PeftModel, and model.is_gradient_checkpointing is already True before the trainer is built."
 # in-logs = [

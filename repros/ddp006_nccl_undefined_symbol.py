@@ -46,10 +46,10 @@ import torch.distributed as dist
 if not dist.is_nccl_available():
     sys.exit("skip: this torch is built without NCCL")
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 total = torch.tensor([rank + 1.0], device=device)
 dist.all_reduce(total)

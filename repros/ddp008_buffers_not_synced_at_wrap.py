@@ -45,11 +45,11 @@ options = inspect.signature(DistributedDataParallel.__init__).parameters
 if fix == "forward-sync-buffers" and "forward_sync_buffers" not in options:
     sys.exit("skip: this torch has no forward_sync_buffers")
 
-rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+rank, gpus = int(os.environ["RANK"]), torch.cuda.device_count()
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 model = torch.nn.Linear(1, 1, bias=False).to(device)
 model.register_buffer("scale", torch.tensor([rank + 1.0], device=device))

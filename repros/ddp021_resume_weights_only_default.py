@@ -47,11 +47,11 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fix", choices=["save-dict", "trust-file"])
 fix = parser.parse_args().fix
 
-rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+rank, gpus = int(os.environ["RANK"]), torch.cuda.device_count()
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 torch.manual_seed(0)
 ddp = DistributedDataParallel(torch.nn.Linear(2, 1, bias=False).to(device))

@@ -44,11 +44,11 @@ parser.add_argument("--fix", choices=["separator"])
 parser.add_argument("--logs")
 args = parser.parse_args()
 
-rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+gpus = torch.cuda.device_count()
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 print(f"option: got={args.logs!r} right='runs'")
 closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.

@@ -11,10 +11,11 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/135712", "https://github.com/pytorch/pytorch/issues/167288"]
-# needs = { launcher = "torchrun", launcher-args = ["--max_restarts=1"] }
+# needs = { launcher = "torchrun", launcher-args = ["--max_restarts=1"], timeout = 240 }
 # signature = [
 #   { message = 'Gloo connectFullMesh failed' },
-#   { device = "cuda", message = 'nccl(Remote|System)Error.*socket\w*Connect' },
+#   { device = "cuda", message = 'nccl(Remote|System)Error.*(socket|ncclOsSocket)(Start|Poll)Connect' },
+#   { device = "cuda", message = 'Failed to initialize NCCL communicator.*ncclOsSocket(Start|Poll)Connect' },
 # ]
 # decide = "Does it happen only after torchrun has restarted the workers (TORCHELASTIC_RESTART_COUNT above 0)?"
 # in-logs = [{ message = 'Connection refused|nccl(Remote|System)Error', context = '(will restart|Restarting) worker group' }]
@@ -35,7 +36,8 @@ nodes the restart counts can differ, so name it from something that all share.
 
 Note: the first attempt exits on purpose, and in the second rank 0 is held back before each group. A gloo group can
 survive a stale address, because the order of random port numbers decides which end dials, so the script makes 16
-groups. It also turns off gloo's retries, which only delay the error.
+groups. On NCCL, where each group holds GPU memory, it makes 4. It also cuts short both backends' retries, which only
+delay the error.
 """
 
 import argparse
@@ -51,19 +53,20 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fix", choices=["prefix-store"])
 fix = parser.parse_args().fix
 
-os.environ["GLOO_DISABLE_CONNECTION_RETRIES"] = "1"
+os.environ.update(GLOO_DISABLE_CONNECTION_RETRIES="1", NCCL_SOCKET_RETRY_CNT="3")
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-backend, timeout = ("nccl", timedelta(seconds=60)) if gpus >= ranks else ("gloo", timedelta(seconds=5))
+backend = "nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo"
+groups, timeout = (4, timedelta(seconds=60)) if backend == "nccl" else (16, timedelta(seconds=5))
 
 attempt = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
 client = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), is_master=False)
 signals = dist.PrefixStore(f"signals-{attempt}", client)
 
 sums = []
-for index in range(16):
+for index in range(groups):
     # Meeting first keeps a slow start out of the short timeout.
     signals.set(f"{index}/{rank}", "here")
     signals.wait([f"{index}/{peer}" for peer in range(ranks)])
@@ -80,7 +83,7 @@ dist.barrier()
 if attempt == 0:
     sys.exit(3)
 
-print(f"sums: got={torch.cat(sums).tolist()} right={[sum(range(1, ranks + 1))] * 16}")
+print(f"sums: got={torch.cat(sums).tolist()} right={[sum(range(1, ranks + 1))] * groups}")
 closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
 closing.wait()
 dist.destroy_process_group()

@@ -41,10 +41,10 @@ parser.add_argument("--fix", choices=["forward-inside"])
 fix = parser.parse_args().fix
 
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 batch = torch.arange(1.0, ranks + 1, device=device).unsqueeze(1)
 single = torch.nn.Linear(1, 1, bias=False).to(device)

@@ -38,10 +38,10 @@ parser.add_argument("--fix", choices=["no-padding"])
 fix = parser.parse_args().fix
 
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 scores = torch.tensor([1.0, 0.0, 0.0, 0.0, 0.0], device=device)
 indices = list(range(rank, len(scores), ranks) if fix else DistributedSampler(scores, shuffle=False))

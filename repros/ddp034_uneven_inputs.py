@@ -14,14 +14,19 @@
 # needs = { max-ranks = 8 }
 # signature = [
 #   { device = "cpu", hang = ['\.backward\(\)', 'dist\.barrier\(\)'] },
-#   { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)'] },
-#   { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
+#   { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)', 'dist\.barrier\(\)'] },
+#   { device = "cuda", hang = ['NCCL operation timed out|Aborting process on rank \d+ due to timeout', 'dist\.barrier\(\)'] },
 # ]
 # decide = "Do the ranks have different numbers of batches? Print len(loader) on each."
 # in-logs = [{ hang = '(99|100)%|end of (the )?epoch|IterableDataset|webdataset' }]
 #
 # [tool.ddp-repros.fixes]
 # join = "Run the loop inside ddp.join()."
+#
+# [[tool.ddp-repros.explained]]
+# device = "cuda"
+# message = 'NET/Socket : peer \S+ message truncated'
+# cause = "Between nodes, NCCL's socket transport notices that the ranks are in collectives of different sizes, and ends the job before it can hang."
 # ///
 """A rank with one batch more hangs at the end of the epoch
 
@@ -48,10 +53,11 @@ parser.add_argument("--fix", choices=["join"])
 fix = parser.parse_args().fix
 
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo", timeout=timedelta(seconds=60))
+backend = "nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo"
+dist.init_process_group(backend, timeout=timedelta(seconds=60))
 
 # A wide layer, so that NCCL cannot pair its gradient with the barrier's one-element all-reduce.
 torch.manual_seed(0)

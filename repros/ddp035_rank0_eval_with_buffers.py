@@ -14,14 +14,19 @@
 # needs = { max-ranks = 8 }
 # signature = [
 #   { device = "cpu", hang = ['_sync_module_buffers', 'dist\.barrier\(\)'] },
-#   { device = "cuda", hang = ['OpType=(BROADCAST|ALLREDUCE|BARRIER)'] },
-#   { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
+#   { device = "cuda", hang = ['OpType=(BROADCAST|ALLREDUCE|BARRIER)', 'dist\.barrier\(\)'] },
+#   { device = "cuda", hang = ['NCCL operation timed out|Aborting process on rank \d+ due to timeout', 'dist\.barrier\(\)'] },
 # ]
 # decide = "Does only rank 0 call the wrapper for evaluation, on a model that has buffers?"
 # in-logs = [{ hang = 'evaluat|validat|predict|_sync_(module_)?buffers' }]
 #
 # [tool.ddp-repros.fixes]
 # eval-module = "Evaluate through ddp.module."
+#
+# [[tool.ddp-repros.explained]]
+# device = "cuda"
+# message = 'NET/Socket : peer \S+ message truncated'
+# cause = "Between nodes, NCCL's socket transport notices that the ranks are in collectives of different sizes, and ends the job before it can hang."
 # ///
 """Evaluating on rank 0 alone hangs when the model has buffers
 
@@ -32,6 +37,8 @@ Cause: the first forward after a training step broadcasts the buffers, even in e
 ranks never enter that broadcast.
 
 Fix: evaluate through `ddp.module`.
+
+Note: on NCCL the model gets a large buffer. A small one fits NCCL's own buffers, so rank 0 could send it and go on.
 """
 
 import argparse
@@ -48,16 +55,18 @@ parser.add_argument("--fix", choices=["eval-module"])
 fix = parser.parse_args().fix
 
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo", timeout=timedelta(seconds=60))
+backend = "nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo"
+dist.init_process_group(backend, timeout=timedelta(seconds=60))
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).to(device)
-# A large buffer, so that NCCL cannot pair the broadcast with the barrier's one-element all-reduce.
-model.register_buffer("table", torch.zeros(512, 512, device=device))
 single, batch = copy.deepcopy(model), torch.randn(ranks, 4, 2).to(device)
+# A broadcast's root only sends, so on NCCL it waits only with more than the buffers hold: 4 MiB on up to 64 channels.
+mebibytes = 320 if backend == "nccl" else 1
+model.register_buffer("table", torch.zeros(mebibytes, 2**20, dtype=torch.uint8, device=device))
 
 ddp = DistributedDataParallel(model)
 for _ in range(2):

@@ -17,14 +17,19 @@
 # needs = { max-ranks = 8 }
 # signature = [
 #   { device = "cpu", hang = ['\.backward\(\)', 'dist\.barrier\(\)'] },
-#   { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)'] },
-#   { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
+#   { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)', 'dist\.barrier\(\)'] },
+#   { device = "cuda", hang = ['NCCL operation timed out|Aborting process on rank \d+ due to timeout', 'dist\.barrier\(\)'] },
 # ]
 # decide = "Can one rank skip a backward by itself, as on a loss that is not finite? Count the backward calls on each."
 # in-logs = [{ hang = 'skipping|loss.{0,6}nan|nan.{0,3}loss|(non|not).?finite' }]
 #
 # [tool.ddp-repros.fixes]
 # skip-together = "All-reduce the decision, so that every rank skips the step."
+#
+# [[tool.ddp-repros.explained]]
+# device = "cuda"
+# message = 'NET/Socket : peer \S+ message truncated'
+# cause = "Between nodes, NCCL's socket transport notices that the ranks are in collectives of different sizes, and ends the job before it can hang."
 # ///
 """Skipping a bad batch on one rank hangs the others
 
@@ -51,10 +56,11 @@ parser.add_argument("--fix", choices=["skip-together"])
 fix = parser.parse_args().fix
 
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo", timeout=timedelta(seconds=60))
+backend = "nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo"
+dist.init_process_group(backend, timeout=timedelta(seconds=60))
 
 # A wide layer, so that NCCL cannot pair its gradient with the barrier's one-element all-reduce.
 torch.manual_seed(0)

@@ -12,7 +12,10 @@
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/143580", "https://github.com/pytorch/pytorch/issues/187732"]
 # needs = { max-ranks = 8, gpus = 1 }
-# signature = [{ message = 'expect_autograd_hooks_ INTERNAL ASSERT FAILED' }]
+# signature = [
+#   { message = 'expect_autograd_hooks_ INTERNAL ASSERT FAILED' },
+#   { device = "cuda", when = ["torch<2.2"], message = 'SystemError: <built-in method run_backward of .* returned NULL without setting an', frame = 'ddp\(batch\[rank\]\)\.sum\(\)\.backward\(\)' },
+# ]
 # decide = "Is static_graph on, and is the first backward under no_sync, as with gradient accumulation?"
 # in-logs = [{ message = 'run_backward.{0,60}returned NULL without setting|expect_autograd_hooks_' }]
 #
@@ -22,7 +25,8 @@
 # ///
 """static_graph fails when the first backward is inside no_sync
 
-Symptom: with gradient accumulation, the very first backward trips an internal assertion of the reducer.
+Symptom: with gradient accumulation, the very first backward trips an internal assertion of the reducer. On CUDA before
+torch 2.2 its text is lost, and a SystemError says that `run_backward` returned NULL.
 
 Cause: `static_graph=True` always reduces at the end of the first backward, but a forward under `no_sync()` has not
 prepared the reducer for it.
@@ -43,10 +47,10 @@ parser.add_argument("--fix", choices=["no-static-graph", "ordinary-step-first"])
 fix = parser.parse_args().fix
 
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 batch = torch.arange(1.0, ranks + 1, device=device).unsqueeze(1)
 single = torch.nn.Linear(1, 1, bias=False).to(device)

@@ -45,11 +45,11 @@ spellings = ["--local_rank", "--local-rank"] if fix else ["--local_rank"]
 parser.add_argument(*spellings, type=int)
 args = parser.parse_args()
 
-rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", rank % gpus) if gpus else torch.device("cpu")
+gpus = torch.cuda.device_count()
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 if gpus:
     torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= ranks else "gloo")
+dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
 
 print(f"local rank: got={args.local_rank} right={os.environ['LOCAL_RANK']}")
 closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.

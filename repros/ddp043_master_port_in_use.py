@@ -11,7 +11,7 @@
 # category = "pitfall"
 # library = "torch"
 # sources = ["https://github.com/meta-pytorch/torchtune/issues/1025"]
-# needs = { ranks = 1 }
+# needs = { ranks = 1, max-ranks = 2 }
 # signature = [{ message = 'The server socket has failed to listen on any local network address.*[Aa]ddress already in use' }]
 # decide = "Is the error EADDRINUSE (errno 98), and does `ss -ltnp` show another process on the master port?"
 # in-logs = [
@@ -32,7 +32,7 @@ Cause: another job, or what is left of an earlier one, holds the port. Every job
 
 Fix: choose a free port.
 
-Note: a listening socket of the script's own, on loopback, stands in for the other job. The script forms a group of one.
+Note: a listening socket of the script's own, on loopback, stands in for the other job. Each rank forms a group of one.
 """
 
 import argparse
@@ -47,7 +47,7 @@ parser.add_argument("--fix", choices=["free-port"])
 fix = parser.parse_args().fix
 
 gpus = torch.cuda.device_count()
-device = torch.device("cuda", 0) if gpus else torch.device("cpu")
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
 # Under torchrun rank 0 would join the launcher's store instead of opening its own.
 os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)
 

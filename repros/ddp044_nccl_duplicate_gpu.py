@@ -11,14 +11,14 @@
 # category = "pitfall"
 # library = "torch"
 # sources = ["https://github.com/NVIDIA/nccl/issues/1241", "https://github.com/facebookresearch/fairchem/issues/597"]
-# needs = { device = "cuda", gpus = 1, backend = "nccl" }
+# needs = { device = "cuda", nodes = 1, gpus = 1, backend = "nccl", shares-gpu = true }
 # signature = [{ message = 'Duplicate GPU detected' }, { message = 'Multiple Ranks are using the same GPU' }]
 # decide = "Do two ranks select the same device, or does the node have more ranks than visible GPUs?"
 # in-logs = [{ message = 'Duplicated GPU|ncclInvalidUsage|NCCL error.{0,160}invalid usage' }]
 #
 # [tool.ddp-repros.fixes]
 # own-gpu = { summary = "Give each rank a GPU of its own.", gpus = 2 }
-# gloo = "Use gloo, which lets ranks share a GPU."
+# gloo = { summary = "Use gloo, which lets ranks share a GPU.", backend = "gloo" }
 # ///
 """Two NCCL ranks on one GPU
 
@@ -45,10 +45,10 @@ fix = parser.parse_args().fix
 if fix != "own-gpu":
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-needed = ranks if fix == "own-gpu" else 1
+needed = int(os.environ["LOCAL_WORLD_SIZE"]) if fix == "own-gpu" else 1
 if gpus < needed:
     sys.exit(f"skip: needs {needed} GPU(s)")
-device = torch.device("cuda", rank if fix == "own-gpu" else 0)
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus)
 torch.cuda.set_device(device)
 dist.init_process_group("gloo" if fix == "gloo" else "nccl")
 

@@ -11,7 +11,7 @@
 # category = "pitfall"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/40403"]
-# needs = { device = "cuda", ranks = 1, backend = "gloo", launcher = "torchrun" }
+# needs = { device = "cuda", ranks = 1, backend = "gloo", launcher = "torchrun", shares-gpu = true }
 # signature = [{ message = 'Cannot re-initialize CUDA in forked subprocess' }]
 # in-logs = [{ message = 'forked subprocess|(CUDA (runtime )?error|error=3).{0,8}initialization error|you must use the .spawn. start method', decide = "Is the process a fork, such as a DataLoader worker, of one that had used CUDA?" }]
 #

@@ -46,9 +46,9 @@ parser.add_argument("--fix", choices=["move-to-gpu"])
 fix = parser.parse_args().fix
 
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-if torch.cuda.device_count() < ranks:
+if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
     sys.exit("skip: needs a GPU for each rank")
-device = torch.device("cuda", rank)
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 torch.cuda.set_device(device)
 dist.init_process_group("nccl")
 

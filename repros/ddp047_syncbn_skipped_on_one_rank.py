@@ -48,7 +48,7 @@ fix = parser.parse_args().fix
 rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
 if not gpus:
     sys.exit("skip: needs a GPU")
-device = torch.device("cuda", rank % gpus)
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus)
 torch.cuda.set_device(device)
 dist.init_process_group("gloo", timeout=timedelta(seconds=60))
 

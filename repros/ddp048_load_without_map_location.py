@@ -11,7 +11,7 @@
 # category = "pitfall"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/23138"]
-# needs = { device = "cuda", backend = "nccl", max-ranks = 8 }
+# needs = { device = "cuda", backend = "nccl", nodes = 1, max-ranks = 8, shares-gpu = true }
 # signature = [{ wrong = "label == 'bytes on first GPU' and rank > 0 and got == 256 * 256 * 4" }]
 # decide = "Does nvidia-smi show every rank's process on GPU 0 after a torch.load with no map_location?"
 # in-logs = [
@@ -46,10 +46,10 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fix", choices=["map-location"])
 fix = parser.parse_args().fix
 
-rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-if torch.cuda.device_count() < ranks:
+rank = int(os.environ["RANK"])
+if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
     sys.exit("skip: needs a GPU for each rank")
-device = torch.device("cuda", rank)
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 torch.cuda.set_device(device)
 dist.init_process_group("nccl")
 

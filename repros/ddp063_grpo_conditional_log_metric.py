@@ -11,7 +11,7 @@
 # category = "library-bug"
 # library = "trl"
 # sources = ["https://github.com/huggingface/trl/issues/7310"]
-# needs = { packages = ["accelerate", "transformers", "trl"] }
+# needs = { packages = ["accelerate", "transformers", "trl"], compiler = { cuda = "trl>=1.15" } }
 # signature = [{ wrong = "close(got, 50.5)" }]
 # in-logs = [{ hang = 'grpo_trainer', decide = "Do the reward functions call log_metric with other names on some ranks?" }]
 #

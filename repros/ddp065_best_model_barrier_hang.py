@@ -18,7 +18,7 @@
 # signature = [
 #     { device = "cpu", hang = ['_inner_training_loop[^\n]*\s+dist\.barrier\(\)', 'in store_flos'] },
 #     { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER|_?ALLGATHER)'] },
-#     { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
+#     { device = "cuda", hang = ['NCCL operation timed out|Aborting process on rank \d+ due to timeout'] },
 # ]
 # decide = "With load_best_model_at_end, trainer.state.best_model_checkpoint is a path on rank 0 and None on another rank."
 # in-logs = [{ hang = 'load_best_model|Loading best model|Training completed|store_flos' }]
@@ -30,6 +30,11 @@
 # cause = "This Trainer's ranks race to rename the checkpoint first: see checkpoint-rename-race."
 # when = ["transformers==4.36.0"]
 # message = 'tmp-checkpoint-2'
+#
+# [[tool.ddp-repros.explained]]
+# device = "cuda"
+# message = 'NET/Socket : peer \S+ message truncated'
+# cause = "Between nodes, NCCL's socket transport notices that the ranks are in collectives of different sizes, and ends the job before it can hang."
 # ///
 """load_best_model_at_end hangs when the last checkpoint is the best
 
@@ -64,7 +69,7 @@ rank, cpu = int(os.environ["RANK"]), not torch.cuda.is_available()
 if cpu:
     os.environ["ACCELERATE_USE_CPU"] = "true"
 else:
-    torch.cuda.set_device(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if cpu else "nccl", timeout=timedelta(seconds=60))
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)

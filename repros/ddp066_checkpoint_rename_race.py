@@ -59,7 +59,7 @@ rank, cpu = int(os.environ["RANK"]), not torch.cuda.is_available()
 if cpu:
     os.environ["ACCELERATE_USE_CPU"] = "true"
 else:
-    torch.cuda.set_device(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if cpu else "nccl")
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)

@@ -45,11 +45,11 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--fix", choices=["shared-directory"])
 fix = parser.parse_args().fix
 
-rank, cpu = int(os.environ["RANK"]), not torch.cuda.is_available()
+cpu = not torch.cuda.is_available()
 if cpu:
     os.environ["ACCELERATE_USE_CPU"] = "true"
 else:
-    torch.cuda.set_device(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if cpu else "nccl")
 directory = [tempfile.mkdtemp()]
 if fix:

@@ -55,7 +55,7 @@ if cpu:
     os.environ["ACCELERATE_USE_CPU"] = "true"
     os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"  # keeps resume-cpu-device-index out of the way
 else:
-    torch.cuda.set_device(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if cpu else "nccl")
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)

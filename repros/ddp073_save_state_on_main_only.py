@@ -15,13 +15,18 @@
 # signature = [
 #     { device = "cpu", hang = ['save_state[^\n]*\s+self\.wait_for_everyone\(\)', 'accelerator\.backward\('] },
 #     { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER)'] },
-#     { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
+#     { device = "cuda", hang = ['NCCL operation timed out|Aborting process on rank \d+ due to timeout'] },
 # ]
 # decide = "Rank 0 is inside Accelerator.save_state, and no other rank is."
 # in-logs = [{ hang = 'save_state|Saving (current state|FSDP|DeepSpeed|model|checkpoint)' }]
 #
 # [tool.ddp-repros.fixes]
 # save-on-every-rank = "Call save_state on every rank."
+#
+# [[tool.ddp-repros.explained]]
+# device = "cuda"
+# message = 'NET/Socket : peer \S+ message truncated'
+# cause = "Between nodes, NCCL's socket transport notices that the ranks are in collectives of different sizes, and ends the job before it can hang."
 # ///
 """save_state on the main process hangs with automatic naming
 
@@ -55,7 +60,7 @@ rank, cpu = int(os.environ["RANK"]), not torch.cuda.is_available()
 if cpu:
     os.environ["ACCELERATE_USE_CPU"] = "true"
 else:
-    torch.cuda.set_device(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if cpu else "nccl", timeout=timedelta(seconds=60))
 directory = tempfile.mkdtemp()
 project = accelerate.utils.ProjectConfiguration(project_dir=directory, automatic_checkpoint_naming=True)

@@ -15,13 +15,18 @@
 # signature = [
 #     { device = "cpu", hang = ['in (training_step|evaluation_loop)', 'in (barrier|store_flos)'] },
 #     { device = "cuda", hang = ['OpType=(ALLREDUCE|BARRIER|_?ALLGATHER)'] },
-#     { device = "cuda", hang = ['Aborting process on rank \d+ due to timeout'] },
+#     { device = "cuda", hang = ['NCCL operation timed out|Aborting process on rank \d+ due to timeout'] },
 # ]
 # decide = "The metric named by metric_for_best_model differs between ranks, and one rank has left the training loop."
 # in-logs = [{ hang = 'early.?stop|patience|should_training_stop' }]
 #
 # [tool.ddp-repros.fixes]
 # average-metric = "Average the metric over the ranks in compute_metrics."
+#
+# [[tool.ddp-repros.explained]]
+# device = "cuda"
+# message = 'NET/Socket : peer \S+ message truncated'
+# cause = "Between nodes, NCCL's socket transport notices that the ranks are in collectives of different sizes, and ends the job before it can hang."
 # ///
 """Early stopping on a metric that differs between ranks hangs
 
@@ -52,7 +57,7 @@ rank, cpu = int(os.environ["RANK"]), not torch.cuda.is_available()
 if cpu:
     os.environ["ACCELERATE_USE_CPU"] = "true"
 else:
-    torch.cuda.set_device(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if cpu else "nccl", timeout=timedelta(seconds=60))
 directory = [tempfile.mkdtemp() if rank == 0 else None]
 dist.broadcast_object_list(directory)

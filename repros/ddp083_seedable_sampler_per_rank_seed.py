@@ -51,7 +51,7 @@ rank, cpu = int(os.environ["RANK"]), not torch.cuda.is_available()
 if cpu:
     os.environ["ACCELERATE_USE_CPU"] = "true"
 else:
-    torch.cuda.set_device(rank)
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("gloo" if cpu else "nccl")
 rows = [{"row": i} for i in range(64)]
 visits = torch.zeros(len(rows), device="cpu" if cpu else "cuda")
