@@ -100,6 +100,7 @@ def test_the_warm_server_leaves_an_import_that_starts_cuda_to_the_ranks(cli, pro
     compiler = ["g++", "-x", "c", "-", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library]
     subprocess.run(compiler, input=DRIVER, text=True, check=True)
     (tmp_path / "peft.py").write_text(f"import ctypes, os\nctypes.CDLL({str(library)!r}).cuInit(0)\nBY = os.getpid()")
+    (tmp_path / "accelerate.py").write_text("import os\ndel os.environ['PYTORCH_NVML_BASED_CUDA_CHECK']")
     body = """
     print(f"preloaded: got={[name in sys.modules for name in ('accelerate', 'peft')]} right=[True, False]")
     import peft

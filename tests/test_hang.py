@@ -55,7 +55,6 @@ def test_a_timeout_is_an_error_and_not_a_hang(cli, project):
 
 
 def test_a_busy_rank_survives_being_looked_at_without_pause(tmp_path):
-    """A signal to faulthandler crashes such a rank about once in some thousand dumps."""
     (tmp_path / "busy.py").write_text("def down(n): return n and [down(n - 1)]\nwhile True: down(200)")
     (tmp_path / "script").write_text(str(tmp_path / "busy.py"))
     os.mkfifo(tmp_path / "0.ask")

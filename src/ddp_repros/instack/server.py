@@ -77,13 +77,13 @@ def try_import(module: str) -> None:
 
 def preload(package: str) -> None:
     gc.disable()
-    # With this, torch.cuda.is_available() asks NVML and leaves CUDA alone.
     chosen = os.environ.get(NVML_CHECK)
-    os.environ[NVML_CHECK] = "1"
     for module in MODULES.get(package, [package]):
         if module not in sys.modules:
+            # With this, torch.cuda.is_available() asks NVML and leaves CUDA alone. Old accelerate unsets it.
+            os.environ[NVML_CHECK] = "1"
             try_import(module)
-    del os.environ[NVML_CHECK]
+    os.environ.pop(NVML_CHECK, None)
     if chosen is not None:
         os.environ[NVML_CHECK] = chosen
     # Otherwise each rank's collector would touch, and so copy, every page.
