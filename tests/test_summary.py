@@ -35,7 +35,8 @@ def test_a_large_run_ends_with_one_screen_and_its_table_file_has_the_rest(projec
     assert table.count("pass, but fail on CPU") == table.count("pass, but fail in the record") == 45
 
 
-def test_cells_on_all_gpus_have_a_column_of_their_own(project):
+def test_cells_on_all_gpus_have_a_column_of_their_own(project, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     script = add_repro(project, 1)
     cells = [cell(script, "torch-2.16", "fail", **CUDA), cell(script, "torch-2.16", "pass", ranks=8, **CUDA)]
     heading, _, row, *_ = screen([script], cells, [])[1].splitlines()
