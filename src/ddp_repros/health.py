@@ -60,10 +60,13 @@ class Health:
         cause = f"blocked by {culprit.id}: this stack cannot take a DDP step" if culprit else None
         return Verdict("error", f"the stack cannot take a healthy DDP step: {verdict.evidence}", cause)
 
+    def _verdict(self, job: Job, environment: Environment, place: Placement, reserved: Sequence[Gpu]) -> Verdict:
+        step = self._step(job, environment, place, reserved)
+        return Verdict(**self.once(step.logs, lambda: asdict(self._take(job, step))))
+
     def before(self, job: Job, environment: Environment, reserved: Sequence[Gpu]) -> Verdict:
         """On the cell's own devices and nodes."""
-        step = self._step(job, environment, job.placement, reserved)
-        return Verdict(**self.once(step.logs, lambda: asdict(self._take(job, step))))
+        return self._verdict(job, environment, job.placement, reserved)
 
     def can_fork(self, job: Job, environment: Environment, reserved: Sequence[Gpu], packages: tuple[str, ...]) -> bool:
         """Whether a step that works at all also works in ranks forked after these imports."""
@@ -85,7 +88,7 @@ class Health:
 
         def attempt() -> bool:
             with reserve(job.request.gpus, 1, 2) as reserved:
-                verdict = self._take(job, self._step(job, environment, Placement((1, 1), "nccl", 1), reserved))
+                verdict = self._verdict(job, environment, Placement((1, 1), "nccl", 1), reserved)
             if verdict.outcome != "pass":
                 text = f"{job.stack.name}: NCCL ranks cannot share a GPU here, so cells use fewer ranks or gloo"
                 self.folder.note(Note(f"{text}: {_headline(verdict)}"))
@@ -99,8 +102,7 @@ class Health:
 
         def attempt() -> None:
             with reserve(box, len(box), 1) as reserved:
-                step = self._step(job, environment, Placement((len(box),), "nccl", len(box)), reserved)
-                verdict = Verdict(**self.once(step.logs, lambda: asdict(self._take(job, step))))
+                verdict = self._verdict(job, environment, Placement((len(box),), "nccl", len(box)), reserved)
             if verdict.outcome != "pass" and not verdict.cause:
                 self.folder.note(Note(f"{job.stack.name} on all {len(box)} GPUs: {_headline(verdict)}", fails=True))
 
