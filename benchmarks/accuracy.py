@@ -8,7 +8,7 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from ddp_repros import repro
+from ddp_repros.catalogue import repro
 from ddp_repros.diagnosis import sample
 from ddp_repros.diagnosis.failure import first_failure
 from ddp_repros.diagnosis.log import Log

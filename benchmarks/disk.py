@@ -12,7 +12,8 @@ from pathlib import Path
 
 import yaml
 
-from ddp_repros import matrix, paths
+from ddp_repros.base import paths
+from ddp_repros.catalogue import matrix
 from ddp_repros.environments import releases, store
 
 TORCHES, BUDGET = 20, 25 * store.GB

@@ -11,11 +11,13 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from ddp_repros import matrix, parity, paths, repro, request
+from ddp_repros.base import paths
+from ddp_repros.catalogue import matrix, repro
+from ddp_repros.catalogue.repro import Repro
 from ddp_repros.commands.new import TEMPLATE
 from ddp_repros.environments.environment import existing_stack
-from ddp_repros.repro import Repro
-from ddp_repros.schedule.agenda import default_workers
+from ddp_repros.run import parity, request
+from ddp_repros.run.agenda import default_workers
 
 HARNESS = [sys.executable, "-m", "ddp_repros"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ddp_repros import matrix
+from ddp_repros.catalogue import matrix
 from ddp_repros.environments import build
 
 ROOT = Path(__file__).parents[1]

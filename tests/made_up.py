@@ -1,10 +1,11 @@
 """Made-up repros, cells, GPUs and dumps, for the tests that start no rank."""
 
-from ddp_repros import matrix, record, repro
-from ddp_repros.cell import Cell
-from ddp_repros.gpus import Gpu
+from ddp_repros.catalogue import matrix, repro
 from ddp_repros.launch import hang
-from ddp_repros.memory import Memory
+from ddp_repros.machine.gpus import Gpu
+from ddp_repros.machine.memory import Memory
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell
 
 ROOMY = Memory(host=512 << 30, limit=None, oom_kills=0, shared=64 << 30, shared_free=64 << 30)
 HOSTILE = "<script>window.hit=1</script><img src=x onerror=window.hit=1> ``` | [a](b) {{ 7*7 }}"

@@ -11,8 +11,10 @@ from conftest import NEW, ROOT
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
-from ddp_repros import compare, jobs, matrix, record, repro
-from ddp_repros.redact import redact
+from ddp_repros.catalogue import matrix, repro
+from ddp_repros.plan import jobs
+from ddp_repros.results import compare, record
+from ddp_repros.results.redact import redact
 
 REPROS = repro.catalogue()
 STACKS = matrix.load().stacks

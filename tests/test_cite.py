@@ -15,9 +15,10 @@ from markdown_it import MarkdownIt
 from uv import find_uv_bin
 from wheels import wheel
 
-from ddp_repros import matrix, paths, repro
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix, repro
 from ddp_repros.commands import cite as command
-from ddp_repros.errors import UserError
 from ddp_repros.views import markdown
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])

@@ -13,8 +13,9 @@ import psutil
 import pytest
 from conftest import NEW, ROOT
 
-from ddp_repros import record, repro
-from ddp_repros.cell import read_cells
+from ddp_repros.catalogue import repro
+from ddp_repros.results import record
+from ddp_repros.results.cell import read_cells
 
 STACKS = ("--stack", "torch-2.3", "--stack", NEW)
 

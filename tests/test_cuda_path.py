@@ -11,7 +11,7 @@ import scripts
 from conftest import ROOT
 from made_up import save
 
-from ddp_repros import repro
+from ddp_repros.catalogue import repro
 from ddp_repros.environments.environment import existing
 
 SET_UP = """

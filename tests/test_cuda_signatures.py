@@ -6,10 +6,10 @@ import pytest
 from conftest import NEW, OLD, ROOT
 from made_up import nccl_proof
 
-from ddp_repros import matrix, repro
+from ddp_repros.catalogue import matrix, repro
 from ddp_repros.environments import build
 from ddp_repros.environments.environment import Facts
-from ddp_repros.judge import judge
+from ddp_repros.judge.verdict import judge
 from ddp_repros.launch.observation import Observation, Rank
 from ddp_repros.launch.stacks import Frame
 

@@ -9,13 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ddp_repros import record, repro
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import repro
 from ddp_repros.diagnosis import sample
 from ddp_repros.diagnosis.failure import first_failure
 from ddp_repros.diagnosis.log import Log
 from ddp_repros.diagnosis.loose import loosened, squeeze
 from ddp_repros.diagnosis.match import matches
-from ddp_repros.errors import UserError
+from ddp_repros.results import record
 
 LAUNCHER = """\
 W0105 10:00:00.100000 77 torch/distributed/elastic/multiprocessing/api.py:897] Sending process 78 closing signal SIGTERM

@@ -10,12 +10,13 @@ from unittest.mock import patch
 import pytest
 from made_up import ROOMY
 
-from ddp_repros import memory, toolchain
 from ddp_repros.doctor import findings, installation
 from ddp_repros.doctor.installation import Installation, Survey
 from ddp_repros.doctor.machine import Machine
+from ddp_repros.environments import toolchain
 from ddp_repros.environments.environment import Facts
-from ddp_repros.gpus import Gpu
+from ddp_repros.machine import memory
+from ddp_repros.machine.gpus import Gpu
 
 GIB = 1 << 30
 LIBRARY = "nvidia/nccl/lib/libnccl.so.2"

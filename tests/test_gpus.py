@@ -12,13 +12,15 @@ import pytest
 from conftest import NEW, OLD, ROOT
 from made_up import ROOMY, box
 
-from ddp_repros import fitness, gpus, matrix, request
-from ddp_repros.environments import build, store
-from ddp_repros.errors import UserError
-from ddp_repros.jobs import Request
-from ddp_repros.matrix import Stack
-from ddp_repros.reservation import reserve
-from ddp_repros.schedule.agenda import default_workers
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.environments import build, cuda_builds, store
+from ddp_repros.machine import gpus
+from ddp_repros.machine.reservation import reserve
+from ddp_repros.plan.jobs import Request
+from ddp_repros.run import request
+from ddp_repros.run.agenda import default_workers
 
 STACK = Stack(name="any", pins={"torch": "2.16.0"})
 
@@ -229,7 +231,7 @@ def test_a_containers_memory_limits_the_workers(monkeypatch, container, workers)
 
 def workers_on(monkeypatch, present, **container):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
-    monkeypatch.setattr("ddp_repros.memory.measure", lambda: ROOMY.but(**container))
+    monkeypatch.setattr("ddp_repros.machine.memory.measure", lambda: ROOMY.but(**container))
     return default_workers(200, Request(scripts=(), stacks=(), gpus=present))
 
 
@@ -244,7 +246,7 @@ def workers_on(monkeypatch, present, **container):
     ],
 )
 def test_pins_tell_the_cuda_version(pins, cuda):
-    assert fitness.cuda_of(pins) == cuda
+    assert cuda_builds.cuda_of(pins) == cuda
 
 
 @pytest.mark.parametrize(
@@ -269,7 +271,7 @@ def test_pins_tell_the_cuda_version(pins, cuda):
 )
 def test_a_build_needs_kernels_and_a_driver(monkeypatch, cuda, architectures, capability, driver_cuda, reason):
     monkeypatch.setattr("platform.machine", lambda: "x86_64")
-    found = fitness.mismatch(cuda, architectures.split(), box(2, capability, driver_cuda))
+    found = cuda_builds.mismatch(cuda, architectures.split(), box(2, capability, driver_cuda))
     assert reason in found if reason else found is None
 
 
@@ -279,19 +281,19 @@ def test_what_is_foreseen_from_pins_is_what_the_installed_wheel_says(name):
     with build.borrow(stack) as environment:
         facts = build.facts(environment)
     cuda = facts.cuda and tuple(map(int, facts.cuda.split(".")))
-    assert fitness.usual_cuda(stack.order[0]) == cuda
+    assert cuda_builds.usual_cuda(stack.order[0]) == cuda
     for capability in [(6, 1), (7, 0), (7, 5), (8, 9), (9, 0), (10, 3), (11, 0), (12, 0), (13, 0)]:
         present = box(1, capability, driver_cuda=(99, 0))
-        assert fitness.why_unfit(stack, present) == fitness.mismatch(cuda, facts.architectures, present)
+        assert cuda_builds.why_unfit(stack, present) == cuda_builds.mismatch(cuda, facts.architectures, present)
 
 
 def test_a_built_stack_is_judged_with_no_index(cache, monkeypatch):
     monkeypatch.setenv("UV_OFFLINE", "1")
     build.location(STACK).mkdir(parents=True)
     (build.location(STACK) / store.MANIFEST).write_text("nvidia-cuda-runtime==13.2.86\ntorch==2.16.0")
-    assert "needs a driver for CUDA 13" in fitness.why_unfit(STACK, box(1, driver_cuda=(12, 4)))
+    assert "needs a driver for CUDA 13" in cuda_builds.why_unfit(STACK, box(1, driver_cuda=(12, 4)))
 
 
 @pytest.mark.parametrize("pin", ["torch @ file:///wheels/torch-2.17.0a0-cp311-none-any.whl", "torch==1.12.1"])
 def test_a_wheel_that_pins_say_nothing_of_is_not_ruled_out(cache, pin):
-    assert fitness.why_unfit(STACK.but(resolved=(pin,)), box(1)) is None
+    assert cuda_builds.why_unfit(STACK.but(resolved=(pin,)), box(1)) is None

@@ -10,7 +10,7 @@ import scripts
 from conftest import NEW, OLD
 from made_up import nccl_proof
 
-from ddp_repros import paths
+from ddp_repros.base import paths
 from ddp_repros.launch import hang, stacks
 
 HANG = {"kind": "hang", "signature": "{ hang = ['in all_reduce', 'in barrier'] }"}

@@ -11,9 +11,9 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from wheels import wheel
 
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import build, pip_settings, releases, store, uv
-from ddp_repros.errors import UserError
-from ddp_repros.matrix import Stack
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 STACK = Stack(name="t", python=PYTHON, date=datetime.date(2024, 6, 1), pins={"torch": "2.4.0"})

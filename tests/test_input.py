@@ -3,8 +3,8 @@
 import pytest
 import scripts
 
-from ddp_repros import matrix, repro
-from ddp_repros.errors import UserError
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix, repro
 
 STACK = "stacks:\n  one: {date: 2026-03-15, torch: 2.10}\n"
 SAVED_AS = {

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ddp_repros.header import Header
-from ddp_repros.judge import judge
+from ddp_repros.catalogue.header import Header
+from ddp_repros.judge.verdict import judge
 from ddp_repros.launch.capture import Capture
 from ddp_repros.launch.observation import Observation, Rank
 

@@ -6,11 +6,12 @@ import shutil
 import pytest
 from conftest import ROOT
 
-from ddp_repros import record, repro
-from ddp_repros.cell import Cell, write_cells
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import repro
 from ddp_repros.commands import merge
-from ddp_repros.errors import UserError
-from ddp_repros.jobs import Request
+from ddp_repros.plan.jobs import Request
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell, write_cells
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import scripts
 from conftest import OLD
 
-from ddp_repros import record
+from ddp_repros.results import record
 
 NAMES = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE ROLE_RANK ROLE_WORLD_SIZE"
 LOOK = f"""

@@ -12,8 +12,8 @@ import pytest
 import scripts
 from conftest import ROOT
 
-from ddp_repros import record
 from ddp_repros.environments.environment import existing
+from ddp_repros.results import record
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # A network namespace starts with its loopback down. The numbers are SIOCSIFFLAGS and IFF_UP.

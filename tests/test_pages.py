@@ -4,7 +4,7 @@ import sys
 import pytest
 from made_up import add_repro, save
 
-from ddp_repros.errors import UserError
+from ddp_repros.base.errors import UserError
 from ddp_repros.views.pages import update
 
 README = "# Before\n\n<!-- matrix -->\n<!-- /matrix -->\n\nAfter\n"

@@ -9,12 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import box
 
-from ddp_repros import fitness, launches, matrix, repro
-from ddp_repros.choice import Choice
+from ddp_repros.catalogue import matrix, repro
+from ddp_repros.catalogue.header import Needs
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.environments import cuda_builds
 from ddp_repros.environments.environment import Environment
-from ddp_repros.header import Needs
-from ddp_repros.jobs import Job, Request, plan
-from ddp_repros.matrix import Stack
+from ddp_repros.launch import for_job
+from ddp_repros.plan.choice import Choice
+from ddp_repros.plan.jobs import Job, Request, plan
 
 STACK = Stack(name="any", pins={"torch": "2.16.0"})
 DEFAULTS = Choice(default_groups=["founding", "recent", "nccl"])
@@ -88,7 +90,7 @@ def test_no_gpu_is_twice_on_one_nccl_host_and_an_exclusive_one_is_never_shared(
     if planned.obstacle:
         return
     places = []
-    for node in launches.bare_nodes(planned.placement, gpus[: planned.placement.gpus], "2.16.0"):
+    for node in for_job.bare_nodes(planned.placement, gpus[: planned.placement.gpus], "2.16.0"):
         visible = node.variables["CUDA_VISIBLE_DEVICES"].split(",")
         # The choice that every repro makes.
         assert ("nccl" if len(visible) >= node.ranks else "gloo") == planned.backend
@@ -131,13 +133,13 @@ def test_a_large_box_also_runs_on_all_its_gpus_what_allows_it(present, ranks):
 def test_cards_on_which_accelerate_insists_get_its_two_variables(monkeypatch, tmp_path, name, is_set):
     monkeypatch.delenv("NCCL_P2P_DISABLE", raising=False)
     monkeypatch.delenv("NCCL_IB_DISABLE", raising=False)
-    variables = launches.variables(job(box(2, name=name), {}), Environment(tmp_path / "bin/python", ours=True))
+    variables = for_job.variables(job(box(2, name=name), {}), Environment(tmp_path / "bin/python", ours=True))
     assert (variables.keys() >= {"NCCL_P2P_DISABLE", "NCCL_IB_DISABLE"}) == is_set
 
 
 def suited(choice, gpus):
     def fits(stack):
-        return not fitness.mismatch(fitness.usual_cuda(stack.order[0]), (), gpus)
+        return not cuda_builds.mismatch(cuda_builds.usual_cuda(stack.order[0]), (), gpus)
 
     chosen = choice.resolve(fits)
     return [stack.name for stack in chosen.stacks if fits(stack)], chosen.newest

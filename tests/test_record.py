@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from ddp_repros import compare, record
-from ddp_repros.cell import read_cells, write_cells
-from ddp_repros.compare import Result
-from ddp_repros.errors import UserError
-from ddp_repros.redact import excerpt
-from ddp_repros.release import changes
+from ddp_repros.base.errors import UserError
+from ddp_repros.results import changes, compare, record
+from ddp_repros.results.cell import read_cells, write_cells
+from ddp_repros.results.compare import Result
+from ddp_repros.results.redact import excerpt
 
 FORMAT_1 = Path(__file__).parent / "data" / "format-1.json"
 CELL = read_cells(FORMAT_1)[0]

@@ -11,8 +11,9 @@ import scripts
 from conftest import NEW, OLD, ROOT
 from scripts import FAILS, FIX
 
-from ddp_repros import matrix, record
+from ddp_repros.catalogue import matrix
 from ddp_repros.environments import build
+from ddp_repros.results import record
 
 
 def cells_of(done):

@@ -3,8 +3,9 @@ import json
 import pytest
 from conftest import ROOT
 
-from ddp_repros import matrix, repro, shard
-from ddp_repros.errors import UserError
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix, repro
+from ddp_repros.plan import shard
 
 STACKS = list(matrix.load(ROOT / "matrix.yaml").stacks.values())
 TORCHES = [stack.pins["torch"] for stack in STACKS]

@@ -4,8 +4,9 @@ import shutil
 import pytest
 from made_up import HOSTILE, add_repro, cell, save
 
-from ddp_repros import matrix, record, repro
-from ddp_repros.errors import UserError
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix, repro
+from ddp_repros.results import record
 from ddp_repros.views import picture
 from ddp_repros.views.site import write_site
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 from wheels import wheel
 
+from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import build, store
 from ddp_repros.environments.derive import derive
 from ddp_repros.environments.releases import nearest, releases
-from ddp_repros.matrix import Stack
 
 MB = 10**6
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

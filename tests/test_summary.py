@@ -3,11 +3,12 @@
 import pytest
 from made_up import add_repro, box, cell, save
 
-from ddp_repros import compare, matrix, record
-from ddp_repros.jobs import Request
-from ddp_repros.runfolder import open_run
+from ddp_repros.catalogue import matrix
+from ddp_repros.plan.jobs import Request
+from ddp_repros.results import compare, record
+from ddp_repros.results.history import Timeline
+from ddp_repros.run.runfolder import open_run
 from ddp_repros.views import recipe, summary
-from ddp_repros.views.timeline import Timeline
 
 CUDA = {"device": "cuda", "backend": "nccl", "hardware": "Made-up, driver 1.2"}
 

@@ -7,11 +7,12 @@ import pytest
 import scripts
 from made_up import ROOMY, box
 
-from ddp_repros import record, toolchain
 from ddp_repros.doctor import findings
 from ddp_repros.doctor.installation import Installation, Survey
 from ddp_repros.doctor.machine import Machine
+from ddp_repros.environments import toolchain
 from ddp_repros.environments.environment import Facts
+from ddp_repros.results import record
 
 EVERYTHING = {"gcc", "g++", "Python.h", "libcuda.so", "libcuda.so.1"}
 

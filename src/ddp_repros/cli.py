@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Exit, Option
 
-from ddp_repros.errors import UserError, explain
+from ddp_repros.base.errors import UserError, explain
 
 app = typer.Typer(
     help="A reproduction test matrix for PyTorch DDP.",
@@ -248,7 +248,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     split = arguments.index("--") if "--" in arguments else len(arguments)
     if parent := os.environ.pop("DDP_REPROS_PARENT", None):
-        from ddp_repros.lifetime import die_with
+        from ddp_repros.base.lifetime import die_with
 
         die_with(int(parent))
     try:

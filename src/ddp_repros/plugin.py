@@ -8,8 +8,8 @@ from typing import Any
 
 import pytest
 
-from ddp_repros import script
-from ddp_repros.errors import UserError, explain
+from ddp_repros.base.errors import UserError, explain
+from ddp_repros.catalogue import script
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -41,8 +41,8 @@ def _repro_files(config: pytest.Config) -> list[Path]:
 
 
 def _oversee(config: pytest.Config, files: list[Path], cleanup: ExitStack) -> Any:
-    from ddp_repros import request, runfolder
-    from ddp_repros.choice import Choice
+    from ddp_repros.plan.choice import Choice
+    from ddp_repros.run import request, runfolder
     from ddp_repros.schedule.overseer import Overseer
 
     option = config.option
@@ -70,8 +70,8 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(overseer)
     if not (handed or overseer):
         return
-    from ddp_repros.lifetime import die_with
-    from ddp_repros.runfolder import RunFolder
+    from ddp_repros.base.lifetime import die_with
+    from ddp_repros.run.runfolder import RunFolder
     from ddp_repros.schedule.items import Cells
 
     if overseer:

@@ -6,16 +6,18 @@ from typing import Any
 
 from packaging.version import Version
 
-from ddp_repros import matrix, record, request
-from ddp_repros.cell import Cell
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.repro import Repro, find
 from ddp_repros.environments import uv
 from ddp_repros.environments.derive import derive, distribution
 from ddp_repros.environments.releases import releases
-from ddp_repros.errors import UserError
-from ddp_repros.matrix import Stack
 from ddp_repros.release import bisect
 from ddp_repros.release.subject import existing_version, package_named, version_named
-from ddp_repros.repro import Repro, find
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell
+from ddp_repros.run import request
 from ddp_repros.schedule import run as schedule
 from ddp_repros.views import release
 from ddp_repros.views.progress import say

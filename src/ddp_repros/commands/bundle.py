@@ -8,11 +8,11 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from ddp_repros import paths
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError
+from ddp_repros.base.words import count
 from ddp_repros.environments import uv
-from ddp_repros.errors import UserError
 from ddp_repros.views.progress import shown
-from ddp_repros.words import count
 
 # They build and front stacks, which a machine with no network cannot have. uv alone is half of the size.
 _LEFT_OUT = {"nox", "pip", "uv"}

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from ddp_repros import matrix, paths, repro
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix, repro
 from ddp_repros.environments import build as builds
 from ddp_repros.environments import store, uv
-from ddp_repros.errors import UserError
 from ddp_repros.views.progress import say
 
 

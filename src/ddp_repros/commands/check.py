@@ -3,11 +3,12 @@
 import json as jsons
 from collections.abc import Sequence
 
-from ddp_repros import repro, request
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import repro
 from ddp_repros.environments import uv
-from ddp_repros.errors import UserError
 from ddp_repros.release.check import compare_stacks
 from ddp_repros.release.subject import Subject as Subject
+from ddp_repros.run import request
 from ddp_repros.views import release
 from ddp_repros.views.progress import say
 

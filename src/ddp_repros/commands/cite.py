@@ -3,14 +3,15 @@
 import json
 import sys
 
-from ddp_repros import matrix, record
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.repro import find
 from ddp_repros.environments.environment import existing
 from ddp_repros.environments.uv import BuildError
-from ddp_repros.errors import UserError
-from ddp_repros.redact import redact
-from ddp_repros.repro import find
+from ddp_repros.results import record
+from ddp_repros.results.history import Timeline
+from ddp_repros.results.redact import redact
 from ddp_repros.views import citation, recipe
-from ddp_repros.views.timeline import Timeline
 
 
 def _describe(python: str) -> str:

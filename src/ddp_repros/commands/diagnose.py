@@ -4,14 +4,14 @@ import sys
 from json import dumps
 from typing import Any
 
-from ddp_repros import repro
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import repro
 from ddp_repros.diagnosis import sample
 from ddp_repros.diagnosis.failure import Failure, first_failure
 from ddp_repros.diagnosis.log import Log
 from ddp_repros.diagnosis.match import Match, matches
 from ddp_repros.diagnosis.sample import Sample
-from ddp_repros.errors import UserError
-from ddp_repros.redact import redact
+from ddp_repros.results.redact import redact
 
 IN_FULL = 3
 

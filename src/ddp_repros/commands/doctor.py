@@ -6,13 +6,13 @@ from collections import Counter
 from json import dumps
 from typing import Any
 
+from ddp_repros.base.errors import UserError
 from ddp_repros.doctor import findings, installation, machine
 from ddp_repros.doctor.findings import Finding
 from ddp_repros.doctor.installation import Installation
 from ddp_repros.doctor.machine import Machine
 from ddp_repros.environments.environment import existing
-from ddp_repros.errors import UserError
-from ddp_repros.memory import size
+from ddp_repros.machine.memory import size
 
 
 def _active_python() -> str:

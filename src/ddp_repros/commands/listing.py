@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ddp_repros import script
-from ddp_repros.errors import UserError
-from ddp_repros.files import read_source
+from ddp_repros.base.errors import UserError
+from ddp_repros.base.files import read_source
+from ddp_repros.catalogue import script
 
 
 def _row(path: Path) -> dict[str, Any]:

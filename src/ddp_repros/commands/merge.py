@@ -7,13 +7,14 @@ from pathlib import Path
 
 from packaging.specifiers import Specifier
 
-from ddp_repros import compare, matrix, record, repro
-from ddp_repros.cell import Cell, read_cells
-from ddp_repros.errors import UserError
-from ddp_repros.jobs import Request
-from ddp_repros.redact import redact
-from ddp_repros.runfolder import RunFolder
-from ddp_repros.words import count
+from ddp_repros.base.errors import UserError
+from ddp_repros.base.words import count
+from ddp_repros.catalogue import matrix, repro
+from ddp_repros.plan.jobs import Request
+from ddp_repros.results import compare, record
+from ddp_repros.results.cell import Cell, read_cells
+from ddp_repros.results.redact import redact
+from ddp_repros.run.runfolder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import re
 
-from ddp_repros import matrix, paths, script
-from ddp_repros.errors import UserError
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix, script
 from ddp_repros.views.progress import shown
 
 TEMPLATE = '''\

@@ -1,7 +1,7 @@
 """`parity`."""
 
-from ddp_repros import parity, request
-from ddp_repros.choice import Choice
+from ddp_repros.plan.choice import Choice
+from ddp_repros.run import parity, request
 
 
 def main(choice: Choice, device: str, workers: int | None) -> int:

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from ddp_repros import matrix, record, repro
-from ddp_repros.cell import Cell, as_json
+from ddp_repros.catalogue import matrix, repro
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell, as_json
 from ddp_repros.views import progress, table
 
 

@@ -3,14 +3,14 @@
 from json import dumps
 from typing import Any
 
-from ddp_repros import request
-from ddp_repros.cell import as_json
-from ddp_repros.choice import Choice as Choice
-from ddp_repros.errors import UserError
-from ddp_repros.jobs import plan
-from ddp_repros.repro import select
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue.repro import select
+from ddp_repros.plan.choice import Choice as Choice
+from ddp_repros.plan.jobs import plan
+from ddp_repros.results.cell import as_json
+from ddp_repros.run import request
+from ddp_repros.run.agenda import Agenda, recorded_for, still_wanted
 from ddp_repros.schedule import run as schedule
-from ddp_repros.schedule.agenda import Agenda, recorded_for, still_wanted
 from ddp_repros.views import forecast, progress, summary
 
 
@@ -34,7 +34,7 @@ def main(
     json: bool,
 ) -> int:
     if slurm:
-        import ddp_repros.cluster as clusters
+        import ddp_repros.run.slurm as clusters
 
         done = clusters.run(choice.resolve(), options, workers=workers, fresh=fresh, **cluster)
     elif any(cluster.values()):

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ddp_repros import record
-from ddp_repros.cell import Cell
-from ddp_repros.errors import UserError
-from ddp_repros.repro import Repro, find
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue.repro import Repro, find
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell
 from ddp_repros.views.table import entry, spread
 
 

@@ -6,11 +6,11 @@ from enum import IntEnum
 
 from packaging.requirements import Requirement
 
+from ddp_repros.catalogue.header import Header, Signature, Wording
+from ddp_repros.catalogue.repro import Repro
 from ddp_repros.diagnosis.failure import Failure, is_aftermath, traceback_start
 from ddp_repros.diagnosis.log import Log, Quote
 from ddp_repros.diagnosis.loose import phrases, squeeze
-from ddp_repros.header import Header, Signature, Wording
-from ddp_repros.repro import Repro
 
 # The least that counts as part of a message: a whole phrase, or the characters left where a log is cut.
 PHRASE_WORDS, PHRASE_CHARACTERS, CUT_CHARACTERS = 4, 20, 12

@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from ddp_repros import fitness, toolchain
+from ddp_repros.base.model import Device, Model
 from ddp_repros.doctor.installation import Installation, OwnedFiles
 from ddp_repros.doctor.machine import Machine
-from ddp_repros.memory import size
-from ddp_repros.model import Device, Model
-from ddp_repros.redact import excerpt
+from ddp_repros.environments import cuda_builds, toolchain
+from ddp_repros.machine.memory import size
+from ddp_repros.results.redact import excerpt
 
 OUT_OF_MEMORY, NCCL_CONFIG, NCCL_SYMBOL = "DDP004", "DDP005", "DDP006"
 # From this release on, torch sends a config that earlier libraries reject.
@@ -122,7 +122,7 @@ def _gpus(installation: Installation, machine: Machine) -> Iterator[Finding]:
         yield Finding(severity="warning", summary=summary, repair="Unset it, or list each GPU once.")
     elif machine.visible and not facts.import_error:
         major, minor = _release(facts.cuda or "0.0")[:2]
-        if reason := fitness.mismatch((major, minor) if facts.cuda else None, facts.architectures, machine.visible):
+        if reason := cuda_builds.mismatch((major, minor) if facts.cuda else None, facts.architectures, machine.visible):
             repair = "Install a build of torch for a CUDA version that this driver and GPU support, or a newer driver."
             yield Finding(severity="problem", summary=f"torch cannot use the GPUs: {reason}", repair=repair)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from ddp_repros.base.errors import UserError
+from ddp_repros.base.model import Model
 from ddp_repros.environments.environment import Environment, Facts
 from ddp_repros.environments.uv import BuildError
-from ddp_repros.errors import UserError
-from ddp_repros.model import Model
 
 
 class OwnedFiles(Model):

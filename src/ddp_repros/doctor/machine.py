@@ -4,10 +4,10 @@ import os
 
 import pynvml
 
-from ddp_repros import gpus, memory
-from ddp_repros.gpus import Gpu
-from ddp_repros.memory import Memory
-from ddp_repros.model import Model
+from ddp_repros.base.model import Model
+from ddp_repros.machine import gpus, memory
+from ddp_repros.machine.gpus import Gpu
+from ddp_repros.machine.memory import Memory
 
 VARIABLES = (
     "CUDA_VISIBLE_DEVICES",

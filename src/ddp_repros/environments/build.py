@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 
+from ddp_repros.base.files import write_atomically
+from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import store, uv
 from ddp_repros.environments.environment import Environment, Facts, fingerprint
-from ddp_repros.files import write_atomically
-from ddp_repros.matrix import Stack
 
 UNDATED = "the index gives no upload dates, so only the pins of matrix.yaml hold, and other packages are the newest"
 # In an environment that was built without its stack's date.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from ddp_repros.catalogue.matrix import PACKAGES, Stack, companions
 from ddp_repros.environments import build, uv
-from ddp_repros.matrix import PACKAGES, Stack, companions
 
 
 @dataclass(frozen=True)

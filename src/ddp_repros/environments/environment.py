@@ -12,11 +12,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from ddp_repros import paths
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError
+from ddp_repros.base.model import Model
+from ddp_repros.catalogue.matrix import PACKAGES, Stack
 from ddp_repros.environments.uv import BuildError
-from ddp_repros.errors import UserError
-from ddp_repros.matrix import PACKAGES, Stack
-from ddp_repros.model import Model
 
 _OUTER_JOB = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|(MASTER|TORCHELASTIC|PET|PMI|OMPI|PYTEST)_.*")
 _OUTER_PYTHON = re.compile(r"PYTHON(PATH|HOME|DONTWRITEBYTECODE|PYCACHEPREFIX|SAFEPATH)|VIRTUAL_ENV")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from platformdirs import site_config_dir, user_config_path
 
-from ddp_repros.errors import UserError
+from ddp_repros.base.errors import UserError
 
 # uv has an option for this, and no variable.
 NO_INDEX = "DDP_REPROS_NO_INDEX"

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from ddp_repros import paths
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError
 from ddp_repros.environments import uv
-from ddp_repros.errors import UserError
 
 # The pins of a finished environment. It is written last, and touched at each use.
 MANIFEST = "ddp-repros-pins.txt"

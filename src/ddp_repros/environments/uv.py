@@ -11,9 +11,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from platformdirs import site_config_path, user_config_path
 
-from ddp_repros import paths
+from ddp_repros.base import paths
+from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import pip_settings
-from ddp_repros.matrix import Stack
 
 _INDEX_VARIABLE = re.compile(r"UV_(TORCH_BACKEND|DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS)")
 _INDEX_KEY = re.compile(r"(?m)^\s*(\[\[index\]\]|(pip\.)?(index|(extra-)?index-url|no-index|find-links)\s*=)")

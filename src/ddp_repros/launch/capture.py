@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from ddp_repros import checks
+from ddp_repros.judge import checks
 
 KEPT_BYTES = 256 << 10
 MAX_CHECKS = 1000

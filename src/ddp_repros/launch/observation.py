@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ddp_repros.model import Backend
+from ddp_repros.base.model import Backend
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ddp_repros import paths
+from ddp_repros.base import paths
 from ddp_repros.launch.observation import Launch, Node
 
 ADDRESS = "127.0.0.1"

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from packaging.version import Version
 
-from ddp_repros.cell import Cell
+from ddp_repros.results.cell import Cell
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ddp_repros import compare, record, request
-from ddp_repros.cell import Cell
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.repro import Repro
 from ddp_repros.environments.derive import Derived
-from ddp_repros.jobs import Job, Request, plan
-from ddp_repros.matrix import Stack
-from ddp_repros.release import changes
-from ddp_repros.repro import Repro
+from ddp_repros.plan.jobs import Job, Request, plan
+from ddp_repros.results import changes, compare, record
+from ddp_repros.results.cell import Cell
+from ddp_repros.run import request
 from ddp_repros.schedule import run as schedule
 
 

@@ -5,9 +5,9 @@ import sys
 
 from packaging.version import Version
 
-from ddp_repros import matrix
+from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix
 from ddp_repros.environments import releases, uv
-from ddp_repros.errors import UserError
 
 
 def newer(known: matrix.Matrix) -> list[str]:

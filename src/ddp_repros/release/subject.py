@@ -9,12 +9,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from ddp_repros import matrix, record
+from ddp_repros.base.errors import UserError, unknown
+from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.matrix import PACKAGES, Stack
 from ddp_repros.environments import releases
 from ddp_repros.environments.derive import Derived, derive, distribution
 from ddp_repros.environments.environment import existing_stack
-from ddp_repros.errors import UserError, unknown
-from ddp_repros.matrix import PACKAGES, Stack
+from ddp_repros.results import record
 
 
 def package_named(name: str) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
-from ddp_repros import compare, record
-from ddp_repros.cell import Cell
-from ddp_repros.execute import Executor
-from ddp_repros.jobs import Job
-from ddp_repros.runfolder import RunFolder
+from ddp_repros.plan.jobs import Job
+from ddp_repros.results import compare, record
+from ddp_repros.results.cell import Cell
+from ddp_repros.run.cell import Executor
+from ddp_repros.run.runfolder import RunFolder
 
 
 class CellItem(pytest.Item):

@@ -10,16 +10,16 @@ from typing import Any
 
 import pytest
 
-from ddp_repros import compare, record
-from ddp_repros.cell import Cell, write_cells
-from ddp_repros.compare import Result
+from ddp_repros.base.errors import UserError, explain
+from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import store, uv
-from ddp_repros.errors import UserError, explain
-from ddp_repros.execute import Executor
-from ddp_repros.jobs import Job
-from ddp_repros.matrix import Stack
-from ddp_repros.runfolder import RunFolder
-from ddp_repros.schedule.agenda import Agenda, recorded_for, still_wanted
+from ddp_repros.plan.jobs import Job
+from ddp_repros.results import compare, record
+from ddp_repros.results.cell import Cell, write_cells
+from ddp_repros.results.compare import Result
+from ddp_repros.run.agenda import Agenda, recorded_for, still_wanted
+from ddp_repros.run.cell import Executor
+from ddp_repros.run.runfolder import RunFolder
 from ddp_repros.views import progress, summary
 
 

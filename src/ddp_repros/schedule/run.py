@@ -9,10 +9,10 @@ from unittest.mock import patch
 
 import pytest
 
-from ddp_repros.cell import Cell
-from ddp_repros.compare import Result
-from ddp_repros.jobs import Request
-from ddp_repros.runfolder import RunFolder, open_run
+from ddp_repros.plan.jobs import Request
+from ddp_repros.results.cell import Cell
+from ddp_repros.results.compare import Result
+from ddp_repros.run.runfolder import RunFolder, open_run
 from ddp_repros.schedule.overseer import Overseer
 from ddp_repros.views import progress
 

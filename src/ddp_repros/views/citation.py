@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ddp_repros.cell import Cell, Setting
+from ddp_repros.results.cell import Cell, Setting
+from ddp_repros.results.history import Point, Timeline, outcome, reason
 from ddp_repros.views.markdown import address, blocks, bullets, fenced, inline, prose, table
 from ddp_repros.views.recipe import Recipe
-from ddp_repros.views.timeline import Point, Timeline, outcome, reason
 
 NO_FAILURE = "The record holds no failure of this script as it is today, so there is no command to give."
 _MEANINGS = {

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ddp_repros.jobs import Job
-from ddp_repros.matrix import Stack
-from ddp_repros.schedule.agenda import Agenda
+from ddp_repros.base.words import count
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.plan.jobs import Job
+from ddp_repros.run.agenda import Agenda
 from ddp_repros.views.progress import opening
-from ddp_repros.words import count
 
 
 def _why_skipped(agenda: Agenda, stack: Stack) -> str | None:

@@ -7,16 +7,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from ddp_repros import matrix, paths, record
-from ddp_repros.cell import Cell, Setting
-from ddp_repros.errors import UserError, explain
-from ddp_repros.files import read_source, write_atomically
-from ddp_repros.matrix import Stack
-from ddp_repros.repro import catalogue
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError, explain
+from ddp_repros.base.files import read_source, write_atomically
+from ddp_repros.base.words import count
+from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.repro import catalogue
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell, Setting
+from ddp_repros.results.history import Timeline, counts, outcome, reason
 from ddp_repros.views import citation, recipe
 from ddp_repros.views.markdown import blocks, bullets, inline, table
-from ddp_repros.views.timeline import Timeline, counts, outcome, reason
-from ddp_repros.words import count
 
 COMMAND = "python -m ddp_repros.views.pages"
 FOUNDING = ("DDP001", "DDP002", "DDP003", "DDP004", "DDP005")

@@ -7,9 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ddp_repros import matrix, paths
-from ddp_repros.errors import UserError, explain
-from ddp_repros.repro import catalogue
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError, explain
+from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.repro import catalogue
 from ddp_repros.views.site import write_site
 
 OFFLINE = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")

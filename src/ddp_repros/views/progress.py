@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ddp_repros.compare import Result
-from ddp_repros.jobs import Request
+from ddp_repros.base.words import count
+from ddp_repros.plan.jobs import Request
+from ddp_repros.results.compare import Result
 from ddp_repros.views.table import name, outcome
-from ddp_repros.words import count
 
 if TYPE_CHECKING:
-    from ddp_repros.schedule.agenda import Agenda
+    from ddp_repros.run.agenda import Agenda
 
 
 def say(text: str) -> None:

@@ -4,15 +4,15 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ddp_repros.cell import Cell
+from ddp_repros.catalogue.header import Node
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.repro import Repro
 from ddp_repros.environments import uv
-from ddp_repros.header import Node
+from ddp_repros.launch.for_job import nccl_host
 from ddp_repros.launch.torchrun import bridge, node_flags
-from ddp_repros.launches import nccl_host
-from ddp_repros.matrix import Stack
-from ddp_repros.placement import Placement, split
-from ddp_repros.repro import Repro
-from ddp_repros.views.timeline import Timeline
+from ddp_repros.plan.placement import Placement, split
+from ddp_repros.results.cell import Cell
+from ddp_repros.results.history import Timeline
 
 
 def _is_from(cell: Cell, stack: Stack) -> bool:

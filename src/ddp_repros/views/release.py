@@ -6,10 +6,10 @@ from itertools import groupby
 from textwrap import shorten
 from typing import Any
 
-from ddp_repros.cell import Cell
+from ddp_repros.catalogue.repro import Repro
 from ddp_repros.release.bisect import Boundary
 from ddp_repros.release.check import Comparison
-from ddp_repros.repro import Repro
+from ddp_repros.results.cell import Cell
 from ddp_repros.views.markdown import code, inline
 from ddp_repros.views.table import outcome, spread
 

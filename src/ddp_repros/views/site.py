@@ -9,16 +9,17 @@ import jinja2
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from ddp_repros import matrix, record
-from ddp_repros.cell import Cell, Setting
+from ddp_repros.base.errors import UserError
+from ddp_repros.base.files import write_atomically
+from ddp_repros.base.model import Device
+from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.repro import Repro
 from ddp_repros.environments.environment import fingerprint
-from ddp_repros.errors import UserError
-from ddp_repros.files import write_atomically
-from ddp_repros.matrix import Stack
-from ddp_repros.model import Device
-from ddp_repros.repro import Repro
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell, Setting
+from ddp_repros.results.history import Timeline, counts, outcome, reason
 from ddp_repros.views import citation, recipe
-from ddp_repros.views.timeline import Timeline, counts, outcome, reason
 
 # Stands near the start of every file of the site; no other file is replaced or removed.
 STAMP = "Written by ddp-repros report"

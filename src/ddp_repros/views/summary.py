@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 
-from ddp_repros.cell import Cell
-from ddp_repros.compare import Result
-from ddp_repros.files import write_atomically
-from ddp_repros.runfolder import RunFolder
+from ddp_repros.base.files import write_atomically
+from ddp_repros.base.words import count
+from ddp_repros.results.cell import Cell
+from ddp_repros.results.compare import Result
+from ddp_repros.run.runfolder import RunFolder
 from ddp_repros.views import progress, table
-from ddp_repros.words import count
 
 SCREEN_LINES, SCREEN_COLUMNS = 40, 160
 

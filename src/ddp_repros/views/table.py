@@ -5,8 +5,8 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from ddp_repros.cell import Cell
-from ddp_repros.repro import Repro
+from ddp_repros.catalogue.repro import Repro
+from ddp_repros.results.cell import Cell
 
 
 def outcome(cell: Cell) -> str:

@@ -1,0 +1,145 @@
+"""Repros, and finding them by ID, slug or path."""
+
+import ast
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ddp_repros.base.errors import UserError, unknown
+from ddp_repros.base.files import read_source
+from ddp_repros.catalogue import script
+from ddp_repros.catalogue.header import Fix, Header, Needs
+
+if TYPE_CHECKING:
+    from ddp_repros.catalogue.matrix import Stack
+
+HEADINGS = ("Symptom", "Cause", "Fix", "Note")
+_LAUNCH_KEYS = {"launcher", "launcher_args", "args", "env", "nodes", "health_check", "repeats", "packages"}
+# The limit is past NCCL's default timeout of 10 minutes, so that its watchdog can prove a hang.
+_PLAIN_NEEDS = {"min-ranks": 1, "max-ranks": 1024, "timeout": 900}
+
+
+@dataclass(frozen=True)
+class Repro:
+    """A repro, or with no header a user's own script."""
+
+    path: Path
+    source: str
+    header: Header | None
+    metadata: dict[str, Any]
+
+    @property
+    def id(self) -> str:
+        return self.header.id if self.header else str(self.path)
+
+    @property
+    def slug(self) -> str:
+        return script.slug(self.path)
+
+    @cached_property
+    def needs(self) -> Needs:
+        return self.header.needs if self.header else Needs.model_validate(_PLAIN_NEEDS)
+
+    @property
+    def fixes(self) -> dict[str, Fix]:
+        return self.header.fixes if self.header else {}
+
+    @cached_property
+    def packages(self) -> list[str]:
+        """The names of those that the script uses, the library at fault first."""
+        from packaging.requirements import Requirement
+
+        at_fault = [self.header.library] if self.header else []
+        return list(dict.fromkeys([*at_fault, "torch", *(Requirement(each).name for each in self.needs.packages)]))
+
+    def runs_on(self, stack: "Stack") -> bool:
+        """A stack's limit is to the catalogue, and does not hold for a user's script."""
+        return not self.header or stack.takes(self.id)
+
+    @property
+    def has_changed(self) -> bool:
+        return not self.path.is_file() or read_source(self.path) != self.source
+
+    @property
+    def compiles(self) -> bool:
+        return "torch.compile(" in self.source
+
+    @cached_property
+    def _module(self) -> ast.Module:
+        try:
+            return ast.parse(self.source)
+        except SyntaxError as error:
+            raise UserError(f"{self.path}:{error.lineno}: {error.msg}") from None
+
+    @property
+    def title(self) -> str:
+        return (ast.get_docstring(self._module) or self.slug).splitlines()[0].rstrip(".")
+
+    @property
+    def sections(self) -> dict[str, str]:
+        """The docstring's text under each heading."""
+        parts = re.split(rf"(?m)^({'|'.join(HEADINGS)}):", ast.get_docstring(self._module) or "")
+        return {heading: text.strip() for heading, text in zip(parts[1::2], parts[2::2], strict=True)}
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with whatever can change a verdict; prose and comment lines cannot."""
+        lines, verdict = self.source.splitlines(), None
+        if self.header:
+            if ast.get_docstring(self._module):
+                lines = lines[self._module.body[0].end_lineno :]
+            verdict = self.header.model_dump(
+                exclude_defaults=True,
+                include={
+                    "signature": True,
+                    "needs": _LAUNCH_KEYS,
+                    "fixes": {"__all__": {"launcher_args", "env", "reinstall"}},
+                },
+            )
+        code = [line.rstrip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
+        return hashlib.sha256(json.dumps([code, verdict], sort_keys=True).encode()).hexdigest()[:12]
+
+
+def load(path: Path) -> Repro:
+    source = read_source(path)
+    metadata = script.metadata(path, source)
+    header = Header.parse(metadata["tool"]["ddp-repros"], f"{path}: header") if metadata else None
+    return Repro(path, source, header, metadata or {})
+
+
+def _distinct(repros: Iterable[Repro]) -> list[Repro]:
+    by_id: dict[str, Repro] = {}
+    for repro in repros:
+        first = by_id.setdefault(repro.id, repro)
+        if not first.path.samefile(repro.path):
+            raise UserError(f"{first.path} and {repro.path} both have the ID {repro.id}")
+    return list(by_id.values())
+
+
+def catalogue() -> list[Repro]:
+    repros = _distinct(map(load, script.catalogue_files()))
+    for repro in repros:
+        if not repro.header:
+            raise UserError(f"{repro.path}: no [tool.ddp-repros] header")
+    return repros
+
+
+def find(name: str) -> Repro:
+    """By path, or in any letter case by ID or slug."""
+    if Path(name).is_file() or name.endswith(".py") or "/" in name:
+        return load(Path(name))
+    known = {key: path for path in script.catalogue_files() for key in (path.stem[:6].upper(), script.slug(path))}
+    for key in (name.upper(), name.lower()):
+        if key in known:
+            return load(known[key])
+    raise unknown("repro", name.upper() if name.upper().startswith("DDP") else name, known)
+
+
+def select(names: Iterable[str]) -> list[Repro]:
+    """The named repros; with no name, all."""
+    return _distinct(map(find, names)) or catalogue()

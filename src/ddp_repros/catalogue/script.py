@@ -1,0 +1,41 @@
+"""A script's text and its PEP 723 block. Standard library only, so that `list` starts at once."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from ddp_repros.base import paths
+from ddp_repros.base.errors import UserError
+
+TABLE = re.compile(r"(?im)^#\s*\[+tool\.ddp[-_]?repros?\b")
+_BLOCK = re.compile(r"(?m)^# /// script[ \t]*\n((?:(?:#.*|[ \t]*)\n)*?)# ///[ \t]*$")
+
+
+def catalogue_files() -> list[Path]:
+    folder = paths.root() / "repros"
+    if not folder.is_dir():
+        raise UserError(f"{folder}: no such folder")
+    return sorted(folder.glob("*.py"))
+
+
+def slug(path: Path) -> str:
+    return re.sub(r"(?i)^ddp\d+_", "", path.stem).replace("_", "-")
+
+
+def metadata(path: Path, source: str) -> dict[str, Any] | None:
+    """The PEP 723 block of a script that has a `[tool.ddp-repros]` table; None for any other script."""
+    if not TABLE.search(source):
+        return None
+    block = _BLOCK.search(source)
+    if not block:
+        raise UserError(f"{path}: [tool.ddp-repros] must stand in comment lines between '# /// script' and '# ///'")
+    # The padding makes TOML's line numbers the file's.
+    padding = "\n" * source.count("\n", 0, block.start(1))
+    try:
+        data = tomllib.loads(padding + re.sub(r"(?m)^# ?", "", block[1]))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path}: bad header: {error}") from None
+    if not isinstance(data.get("tool"), dict) or "ddp-repros" not in data["tool"]:
+        raise UserError(f"{path}: the block has no table spelt [tool.ddp-repros]")
+    return data

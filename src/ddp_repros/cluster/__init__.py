@@ -1,5 +1,0 @@
-"""A run on a Slurm cluster, with one array task for each stack; docs/cluster.md is the manual."""
-
-from ddp_repros.cluster.submission import run
-
-__all__ = ["run"]

@@ -1,0 +1,1 @@
+"""What this box has: GPUs, memory and shared memory."""

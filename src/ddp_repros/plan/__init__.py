@@ -1,0 +1,1 @@
+"""A typed request, and the jobs that it comes to."""

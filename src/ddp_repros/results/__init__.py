@@ -1,0 +1,1 @@
+"""Cells, the record of them, and how they compare."""

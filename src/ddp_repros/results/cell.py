@@ -1,0 +1,153 @@
+"""The result of one cell, and the file that holds results; docs/results.md is the reference."""
+
+import datetime
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ddp_repros.base.errors import UserError
+from ddp_repros.base.files import write_atomically
+from ddp_repros.base.model import Backend, Device, Model, Outcome
+from ddp_repros.base.words import count
+from ddp_repros.catalogue.repro import Repro
+
+FORMAT = 1
+
+
+class Setting(NamedTuple):
+    """Where a stack ran. Cells of two settings are never merged."""
+
+    device: Device
+    ranks: int
+    backend: Backend
+    hardware: str
+    nodes: int = 1
+    shared_gpu: bool = False
+
+    @property
+    def layout(self) -> str:
+        """The ranks, and how they were spread."""
+        text = count(self.ranks, "rank")
+        if self.nodes > 1:
+            text += f" on {self.nodes} nodes"
+        return f"{text}, shared GPU" if self.shared_gpu else text
+
+    def is_like(self, other: "Setting") -> bool:
+        """The same but for the hardware."""
+        return self._replace(hardware=other.hardware) == other
+
+    def __str__(self) -> str:
+        return f"{self.device.upper()} ({self.backend}, {self.layout}, {self.hardware})"
+
+
+class Key(NamedTuple):
+    """The record holds one cell for each."""
+
+    repro: str
+    stack: str
+    setting: Setting
+    fix: str
+
+    @property
+    def unfixed(self) -> "Key":
+        """That of the cell which this fix is the control for."""
+        return self._replace(fix="")
+
+
+class Cell(Model):
+    repro: str
+    fix: str | None
+    stack: str
+    device: Device
+    outcome: Outcome
+    seconds: float
+    versions: dict[str, str]
+    ranks: int
+    backend: Backend
+    hardware: str
+    launcher: str
+    date: datetime.date
+    digest: str
+    evidence: str
+    # Why an `error` happens, once that is understood.
+    cause: str | None = None
+    # What the cell shows, where that is less than the whole failure.
+    label: str | None = None
+    # k of n, for an intermittent failure.
+    failures: int | None = None
+    runs: int | None = None
+    # The stack's cut-off for uploads.
+    as_of: datetime.date | None = None
+    # A `skip` that says something of the box or the request, and nothing of the stack.
+    unrun: bool = False
+    # What the warm launcher said, where torchrun said otherwise.
+    disagreement: str | None = None
+    nodes: int = 1
+    # There were fewer GPUs than ranks.
+    shared_gpu: bool = False
+    # For a fix that changes the backend: that of the run it mends, beside which it is kept.
+    replaced_backend: Backend | None = None
+    # The stack loaded another NCCL than its own, and so was not what its name says.
+    foreign_nccl: bool = False
+
+    @property
+    def setting(self) -> Setting:
+        backend = self.replaced_backend or self.backend
+        return Setting(self.device, self.ranks, backend, self.hardware, self.nodes, self.shared_gpu)
+
+    @property
+    def key(self) -> Key:
+        return Key(self.repro, self.stack, self.setting, self.fix or "")
+
+    @property
+    def name(self) -> str:
+        return f"{self.repro}{f' --fix {self.fix}' if self.fix else ''} on {self.stack}"
+
+    @property
+    def headline(self) -> str:
+        return self.cause or self.evidence.partition("\n")[0]
+
+    @property
+    def is_unexplained(self) -> bool:
+        return self.outcome == "error" and not self.cause
+
+    @property
+    def is_recordable(self) -> bool:
+        return not (self.unrun or self.is_unexplained or self.foreign_nccl)
+
+    def is_stale(self, repro: Repro) -> bool:
+        return self.digest != repro.digest
+
+
+class _File(Model):
+    format: int
+    cells: list[Cell]
+
+
+def read_cells(path: Path) -> list[Cell]:
+    try:
+        data = json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path}: truncated, or not a results file: {error}") from None
+    if not isinstance(data, dict) or "format" not in data:
+        raise UserError(f"{path}: not a results file: it has no format version")
+    if data["format"] != FORMAT:
+        raise UserError(f"{path}: unknown format version {data['format']!r}; this release reads version {FORMAT}")
+    return _File.parse(data, path).cells
+
+
+def write_cells(path: Path, cells: Iterable[Cell]) -> None:
+    """One cell a line, so that a diff shows which cells changed."""
+    lines = ",\n".join(cell.model_dump_json(exclude_defaults=True) for cell in cells)
+    write_atomically(path, f'{{"format": {FORMAT}, "cells": [\n{lines}\n]}}\n')
+
+
+def update_cells(path: Path, cells: Iterable[Cell]) -> None:
+    """Each cell replaces the one with its key."""
+    by_key = {cell.key: cell for cell in (*(read_cells(path) if path.exists() else ()), *cells)}
+    write_cells(path, (by_key[key] for key in sorted(by_key)))
+
+
+def as_json(cells: Iterable[Cell]) -> str:
+    return json.dumps([cell.model_dump(mode="json") for cell in cells], indent=1)
