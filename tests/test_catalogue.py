@@ -12,9 +12,11 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from ddp_repros.catalogue import matrix, repro
+from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.plan import jobs
 from ddp_repros.results import compare, record
 from ddp_repros.results.redact import redact
+from ddp_repros.results.staleness import is_current
 
 REPROS = repro.catalogue()
 STACKS = matrix.load().stacks
@@ -31,7 +33,7 @@ def test_a_repro_stands_alone_and_describes_itself(each):
     tree = ast.parse(each.source, feature_version=(3, 8))
     imported = {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module or "." for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
-    allowed = {*sys.stdlib_module_names, *matrix.PACKAGES, "numpy", "psutil", "datasets", "tokenizers", "safetensors"}
+    allowed = {*sys.stdlib_module_names, *PACKAGES, "numpy", "psutil", "datasets", "tokenizers", "safetensors"}
     assert {name.split(".")[0] for name in imported} <= allowed
 
 
@@ -45,7 +47,7 @@ def test_a_repro_takes_its_gpu_from_its_place_on_its_own_node(each):
 @each_on_cpu
 def test_every_cpu_cell_is_recorded_and_none_is_stale(each):
     stored = [cell for cell in record.stored(each.id) if cell.device == "cpu"]
-    assert not [cell.name for cell in stored if cell.is_stale(each)]
+    assert not [cell.name for cell in stored if not is_current(cell, each, STACKS)]
     planned = jobs.plan(each, jobs.Request(scripts=(), stacks=tuple(STACKS.values())))
     assert {(job.stack.name, job.fix_name) for job in planned} <= {(c.stack, c.fix) for c in stored if c.nodes == 1}
     for cell in stored:
@@ -77,7 +79,7 @@ def test_the_pinned_stack_fails_and_a_fix_passes_there(each):
     pinned = {
         requirement.name: next(iter(requirement.specifier)).version
         for requirement in map(Requirement, each.metadata["dependencies"])
-        if requirement.name in matrix.PACKAGES
+        if requirement.name in PACKAGES
     }
     cells = [cell for cell in cells if pinned.items() <= cell.versions.items()]
     failing = {cell.stack for cell in cells if cell.outcome == "fail" and not cell.fix}

@@ -182,7 +182,7 @@ def test_gpus_that_torch_cannot_use_are_explained(facts, box, words):
     ],
 )
 def test_little_memory_is_a_warning(change, repro, words):
-    (found,) = examine(box={"memory": ROOMY.but(**change)})
+    (found,) = examine(box={"memory": ROOMY.replace(**change)})
     assert (found.severity, found.repro) == ("warning", repro)
     assert words in found.summary
 

@@ -231,7 +231,7 @@ def test_a_containers_memory_limits_the_workers(monkeypatch, container, workers)
 
 def workers_on(monkeypatch, present, **container):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16))
-    monkeypatch.setattr("ddp_repros.machine.memory.measure", lambda: ROOMY.but(**container))
+    monkeypatch.setattr("ddp_repros.machine.memory.measure", lambda: ROOMY.replace(**container))
     return default_workers(200, Request(scripts=(), stacks=(), gpus=present))
 
 
@@ -296,4 +296,4 @@ def test_a_built_stack_is_judged_with_no_index(cache, monkeypatch):
 
 @pytest.mark.parametrize("pin", ["torch @ file:///wheels/torch-2.17.0a0-cp311-none-any.whl", "torch==1.12.1"])
 def test_a_wheel_that_pins_say_nothing_of_is_not_ruled_out(cache, pin):
-    assert cuda_builds.why_unfit(STACK.but(resolved=(pin,)), box(1)) is None
+    assert cuda_builds.why_unfit(STACK.replace(resolved=(pin,)), box(1)) is None

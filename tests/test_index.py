@@ -82,7 +82,7 @@ def test_the_date_holds_wherever_the_index_allows(address, monkeypatch, cli, pro
 def test_a_pin_that_is_newer_than_its_stacks_date_is_still_an_error(address, monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"{address}/dated")
     with pytest.raises(uv.BuildError, match="trl"):
-        built(STACK.but(pins=STACK.pins | {"trl": "2.0"}))
+        built(STACK.replace(pins=STACK.pins | {"trl": "2.0"}))
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,11 @@ def test_an_unquoted_version_keeps_its_digits(tmp_path):
     assert load_matrix(tmp_path, STACK).stacks["one"].pins == {"torch": "2.10"}
 
 
+def test_a_stack_can_merge_another_and_change_a_pin(tmp_path):
+    text = "stacks:\n  one: &one {date: 2026-03-15, torch: 2.10, peft: 0.20}\n  two: {<<: *one, torch: 2.11}\n"
+    assert load_matrix(tmp_path, text).stacks["two"].pins == {"torch": "2.11", "peft": "0.20"}
+
+
 def test_axes_multiply_less_their_exclusions(tmp_path):
     text = "axes:\n- {torch: [2.1, 2.10], nccl: [2.14.3+cu11, 2.17.1+cu12], date: 2026-01-01,"
     loaded = load_matrix(tmp_path, text + " exclude: [{torch: 2.10, nccl: 2.14.3+cu11}]}")
@@ -44,6 +49,7 @@ def test_axes_multiply_less_their_exclusions(tmp_path):
         (f"axes: [{{torch: {list(range(99))}, peft: {list(range(99))}}}]", "limit of 1000"),
         (STACK.replace("}", ", repros: [six]}"), "repros.0: 'six' is not an ID"),
         (STACK.replace("}", ", repros: []}"), "repros: .*at least 1"),
+        (STACK + "groups: {all: [one]}", "groups.all: this name is built in"),
         ("", "no stacks"),
         ("#" * (2 << 20), "limit of 1 MiB"),
     ],
@@ -68,6 +74,7 @@ def test_how_a_file_was_saved_changes_nothing(project, save):
     [
         ("kind =", "knd =", "header: knd: unknown key"),
         ('"error"', '"eror"', "header: kind"),
+        ('"torch"', '"keras"', "library: write one of torch, transformers"),
         ('"error"', "error", r"bad header: .*line 4"),
         ("the documented failure", "(", "bad regular expression"),
         ("the documented failure", ".*", "matches any text"),

@@ -49,7 +49,7 @@ def snapshot(project):
 
 
 def test_folders_files_and_killed_runs_merge_once(cli, project, cell, run, tmp_path):
-    cells = [cell, cell.but(fix="reduce", outcome="pass"), cell.but(stack="local-2.3.1-abcdef")]
+    cells = [cell, cell.replace(fix="reduce", outcome="pass"), cell.replace(stack="local-2.3.1-abcdef")]
     write_cells(tmp_path / "killed/torch-2.3/DDP900/cell.json", cells[2:])
     runs = [run("a", cells[0]), run("b", cells[1]) / "cells.json", tmp_path / "killed"]
     done = cli("merge", *runs)
@@ -59,7 +59,7 @@ def test_folders_files_and_killed_runs_merge_once(cli, project, cell, run, tmp_p
     )
     assert record.everything() == sorted(cells, key=lambda each: each.key)
     before = snapshot(project)
-    assert merge.main([*runs, run("later", cell.but(seconds=9))]) == 0
+    assert merge.main([*runs, run("later", cell.replace(seconds=9))]) == 0
     assert snapshot(project) == before
 
 
@@ -68,14 +68,14 @@ def test_folders_files_and_killed_runs_merge_once(cli, project, cell, run, tmp_p
     [{"hardware": "Other, driver 1"}, {"hardware": "Made-up, driver 2"}, {"ranks": 4}, {"backend": "gloo"}],
 )
 def test_results_from_different_boxes_stay_apart(cell, run, change):
-    assert merge.main([run("a", cell), run("b", cell.but(outcome="pass", **change))]) == 0
+    assert merge.main([run("a", cell), run("b", cell.replace(outcome="pass", **change))]) == 0
     assert sorted(each.outcome for each in record.everything()) == ["fail", "pass"]
 
 
 def test_a_conflict_with_the_record_is_shown_and_the_rest_is_merged(cell, run, capsys):
     record.save([cell])
-    fixed = cell.but(fix="reduce", outcome="pass")
-    other = run("other", cell.but(outcome="pass"), fixed)
+    fixed = cell.replace(fix="reduce", outcome="pass")
+    other = run("other", cell.replace(outcome="pass"), fixed)
     assert merge.main([other]) == 1
     assert record.everything() == [cell, fixed]
     said = capsys.readouterr().out
@@ -83,19 +83,19 @@ def test_a_conflict_with_the_record_is_shown_and_the_rest_is_merged(cell, run, c
 
 
 def test_of_two_runs_in_conflict_neither_is_recorded(cell, run, tmp_path):
-    runs = [run("all/a", cell), run("all/b", cell.but(outcome="pass"))]
+    runs = [run("all/a", cell), run("all/b", cell.replace(outcome="pass"))]
     assert merge.main(runs) == merge.main([tmp_path / "all"]) == 1
     assert record.everything() == []
 
 
 def test_an_intermittent_failure_that_stayed_away_is_no_conflict(cell, run):
-    seen = cell.but(failures=2, runs=5)
-    assert merge.main([run("a", cell.but(outcome="pass", failures=0, runs=5)), run("b", seen)]) == 0
+    seen = cell.replace(failures=2, runs=5)
+    assert merge.main([run("a", cell.replace(outcome="pass", failures=0, runs=5)), run("b", seen)]) == 0
     assert record.everything() == [seen]
 
 
 def test_a_stale_record_gives_way(cell, run):
-    record.save([cell.but(digest="older", outcome="pass")])
+    record.save([cell.replace(digest="older", outcome="pass")])
     assert merge.main([run("a", cell)]) == 0
     assert record.everything() == [cell]
 
@@ -112,11 +112,11 @@ def test_a_stale_record_gives_way(cell, run):
     ],
 )
 def test_a_cell_that_cannot_be_recorded_is_named(cell, run, capsys, change, reason):
-    explained = cell.but(ranks=4, outcome="error", cause="understood")
-    assert merge.main([run("a", cell.but(**change))]) == 1
-    assert merge.main([run("b", cell.but(**change), explained)]) == 0
+    explained = cell.replace(ranks=4, outcome="error", cause="understood")
+    assert merge.main([run("a", cell.replace(**change))]) == 1
+    assert merge.main([run("b", cell.replace(**change), explained)]) == 0
     assert record.everything() == [explained]
-    assert capsys.readouterr().out.count(f"Left out, {reason}\n  {cell.but(**change).name}\n") == 2
+    assert capsys.readouterr().out.count(f"Left out, {reason}\n  {cell.replace(**change).name}\n") == 2
 
 
 @pytest.mark.parametrize(
@@ -129,9 +129,9 @@ def test_a_cell_that_cannot_be_recorded_is_named(cell, run, capsys, change, reas
     ],
 )
 def test_one_bad_file_is_named_and_nothing_is_written(cli, project, cell, run, spoil, words):
-    record.save([cell.but(ranks=8)])
+    record.save([cell.replace(ranks=8)])
     before = snapshot(project)
-    bad = run("bad", cell.but(ranks=4)) / "cells.json"
+    bad = run("bad", cell.replace(ranks=4)) / "cells.json"
     bad.write_text(spoil(bad.read_text()))
     done = cli("merge", run("good", cell), bad.parent)
     assert done.returncode == 2

@@ -28,7 +28,7 @@ def wanting(gpus, **options):
 
 def job(gpus, needs, **options):
     source = repro.load(ROOT / "tests/data/gated.py")
-    changed = repro.Repro(source.path, "", source.header.but(needs=Needs.model_validate(needs)), {})
+    changed = repro.Repro(source.path, "", source.header.replace(needs=Needs.model_validate(needs)), {})
     return Job(changed, None, STACK, wanting(gpus, **options))
 
 
@@ -126,7 +126,7 @@ def test_a_large_box_also_runs_on_all_its_gpus_what_allows_it(present, ranks):
     request = wanting(box(present), all_gpus_on="any")
     assert {job.placement.ranks for job in plan(repro.find("DDP007"), request)} == ranks
     assert {job.placement.ranks for job in plan(repro.find("DDP031"), request)} == {2}
-    assert {job.placement.ranks for job in plan(repro.find("DDP007"), request.but(all_gpus_on="other"))} == {2}
+    assert {job.placement.ranks for job in plan(repro.find("DDP007"), request.replace(all_gpus_on="other"))} == {2}
 
 
 @pytest.mark.parametrize(("name", "is_set"), [("NVIDIA GeForce RTX 4090", True), ("NVIDIA H100 80GB HBM3", False)])

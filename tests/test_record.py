@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import repro
 from ddp_repros.results import changes, compare, record
 from ddp_repros.results.cell import read_cells, write_cells
 from ddp_repros.results.compare import Result
@@ -45,8 +46,16 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 def test_other_hardware_ranks_nodes_and_a_shared_gpu_stay_apart(project):
-    record.save([CELL, CELL.but(ranks=4), CELL.but(hardware="aarch64"), CELL.but(nodes=2), CELL.but(shared_gpu=True)])
-    record.save([CELL.but(outcome="pass")])
+    record.save(
+        [
+            CELL,
+            CELL.replace(ranks=4),
+            CELL.replace(hardware="aarch64"),
+            CELL.replace(nodes=2),
+            CELL.replace(shared_gpu=True),
+        ]
+    )
+    record.save([CELL.replace(outcome="pass")])
     assert sorted(cell.outcome for cell in record.stored(CELL.repro)) == ["fail"] * 4 + ["pass"]
 
 
@@ -63,20 +72,21 @@ def test_other_hardware_ranks_nodes_and_a_shared_gpu_stay_apart(project):
     ],
 )
 def test_a_cell_is_compared_only_with_its_like(change):
-    assert compare.counterpart(CELL, [CELL]) == CELL
-    assert compare.counterpart(CELL, [CELL.but(**change)]) is None
+    script = repro.find(CELL.repro)
+    assert compare.counterpart(CELL, script, [CELL]) == CELL
+    assert compare.counterpart(CELL, script, [CELL.replace(**change)]) is None
 
 
 def test_what_fails_a_run():
-    fixed = CELL.but(fix="mend", outcome="pass")
+    fixed = CELL.replace(fix="mend", outcome="pass")
     assert not compare.objections([Result(CELL), Result(fixed)])
     assert not compare.objections([Result(CELL, CELL)])
-    assert not compare.objections([Result(CELL.but(outcome="error", cause="known"))])
+    assert not compare.objections([Result(CELL.replace(outcome="error", cause="known"))])
     for results, reason in [
-        ([Result(CELL), Result(fixed.but(stack="other"))], "no passing fix"),
-        ([Result(CELL.but(outcome="pass"), CELL)], "recorded as fail"),
-        ([Result(CELL.but(outcome="error"))], "unexplained"),
-        ([Result(CELL.but(outcome="skip"))], "nothing ran"),
+        ([Result(CELL), Result(fixed.replace(stack="other"))], "no passing fix"),
+        ([Result(CELL.replace(outcome="pass"), CELL)], "recorded as fail"),
+        ([Result(CELL.replace(outcome="error"))], "unexplained"),
+        ([Result(CELL.replace(outcome="skip"))], "nothing ran"),
     ]:
         assert reason in compare.objections(results)[0]
 
@@ -96,18 +106,18 @@ def test_what_fails_a_run():
     ],
 )
 def test_what_a_change_between_releases_is_called(fix, before, after, kind, bad):
-    (change,) = changes.between([(CELL.but(fix=fix, outcome=before), CELL.but(fix=fix, outcome=after))])
+    (change,) = changes.between([(CELL.replace(fix=fix, outcome=before), CELL.replace(fix=fix, outcome=after))])
     assert (change.kind, change.is_bad) == (kind, bad)
 
 
 def test_a_crash_that_becomes_an_exception_fails_differently():
-    crash, raised = CELL.but(evidence="rank 0: SIGSEGV"), CELL.but(evidence="rank 1: RuntimeError: 3 devices")
+    crash, raised = CELL.replace(evidence="rank 0: SIGSEGV"), CELL.replace(evidence="rank 1: RuntimeError: 3 devices")
     assert [(each.kind, each.is_bad) for each in changes.between([(crash, raised)])] == [("fails differently", False)]
-    assert not changes.between([(raised, raised.but(evidence="rank 0: RuntimeError: 4 devices"))])
+    assert not changes.between([(raised, raised.replace(evidence="rank 0: RuntimeError: 4 devices"))])
 
 
 def test_evidence_that_is_not_utf_8_can_be_stored(tmp_path):
-    write_cells(tmp_path / "cells.json", [CELL.but(evidence=excerpt("no image caf\udce9.jpg"))])
+    write_cells(tmp_path / "cells.json", [CELL.replace(evidence=excerpt("no image caf\udce9.jpg"))])
     assert read_cells(tmp_path / "cells.json")[0].evidence == r"no image caf\udce9.jpg"
 
 

@@ -145,7 +145,7 @@ def test_log_text_stays_text(visit, project, name):
 
 def test_80_repros_by_30_stacks_fit_the_width_and_keep_their_headings_in_view(visit, project):
     stacks = list(matrix.load().stacks.values())
-    stacks += [stacks[-1].but(name=f"torch-3.{n}.1-transformers-5.44.2") for n in range(30 - len(stacks))]
+    stacks += [stacks[-1].replace(name=f"torch-3.{n}.1-transformers-5.44.2") for n in range(30 - len(stacks))]
     scripts = [add_repro(project, number, title="A title of a usual length " * 3) for number in range(1, 81)]
     record.save(cell(script, stack, "fail") for script in scripts for stack in stacks)
     page = visit("index.html", stacks)

@@ -5,8 +5,8 @@ from made_up import add_repro, box, cell, save
 
 from ddp_repros.catalogue import matrix
 from ddp_repros.plan.jobs import Request
-from ddp_repros.results import compare, record
-from ddp_repros.results.history import Timeline
+from ddp_repros.results import compare
+from ddp_repros.results.history import Timeline, timeline_of
 from ddp_repros.run.runfolder import open_run
 from ddp_repros.views import recipe, summary
 
@@ -71,7 +71,7 @@ def test_a_shared_gpu_is_said_wherever_the_cell_is_shown_and_its_command_shares_
         assert "shared GPU" in cli(*command).stdout
     cli("report", "--html", project / "site")
     assert all("shared GPU" in (project / "site" / page).read_text() for page in ("index.html", "DDP001.html"))
-    command = recipe.choose(Timeline(script, record.stored(script.id)), matrix.load().stacks.values()).command
+    command = recipe.choose(timeline_of(script)).command
     assert command.count("CUDA_VISIBLE_DEVICES=0 ") == command.count("--nproc_per_node=1") == 2
     assert all(f"NCCL_HOSTID=ddp-repros-node{number}" in command for number in (0, 1))
 
@@ -79,6 +79,6 @@ def test_a_shared_gpu_is_said_wherever_the_cell_is_shown_and_its_command_shares_
 @pytest.mark.parametrize(("on_two", "rows"), [("fail", [1]), ("pass", [1, 2])])
 def test_two_nodes_have_a_row_in_the_overview_only_where_they_differ(project, on_two, rows):
     script = add_repro(project, 1)
-    timeline = Timeline(script, [cell(script, "torch-2.16", "fail"), cell(script, "torch-2.16", on_two, nodes=2)])
+    timeline = Timeline(script, [cell(script, "torch-2.16", "fail"), cell(script, "torch-2.16", on_two, nodes=2)], {})
     assert [setting.nodes for setting in timeline.overview] == rows
     assert [setting.nodes for setting in timeline.runs] == [1, 2]

@@ -28,5 +28,5 @@ class Model(BaseModel):
             problem = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
             raise UserError(": ".join(filter(None, [str(place), key, problem.removeprefix("Value error, ")]))) from None
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -30,3 +30,8 @@ def cache() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("DDP_REPROS_CACHE") or user_cache_path("ddp-repros")).absolute()
+
+
+def from_here(path: Path) -> Path:
+    """For messages: relative to the working directory, if it lies there."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from ddp_repros.base.model import Backend, Device, Model
+from ddp_repros.catalogue.packages import NCCL, PACKAGES
 
 
 def _pattern(text: str) -> str:
@@ -40,6 +41,12 @@ def _requirement(text: str) -> str:
 
         requirements.Requirement(text)
     return text
+
+
+def _library(name: str) -> str:
+    if name not in (*PACKAGES, NCCL):
+        raise ValueError(f"write one of {', '.join(PACKAGES)} or {NCCL}")
+    return name
 
 
 Pattern = Annotated[str, AfterValidator(_pattern)]
@@ -162,7 +169,7 @@ class Header(Table):
     id: Annotated[str, Field(pattern=r"^DDP\d{3}$")]
     kind: Literal["error", "crash", "hang", "silent"]
     category: Literal["library-bug", "pitfall"]
-    library: Literal["torch", "transformers", "accelerate", "peft", "trl", "nccl"]
+    library: Annotated[str, AfterValidator(_library)]
     sources: tuple[Annotated[str, Field(pattern=r"^https?://\S+$")], ...] = ()
     needs: Needs = Field(default_factory=Needs)
     signature: Annotated[tuple[Signature, ...], Field(min_length=1)]

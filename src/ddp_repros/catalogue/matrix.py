@@ -5,25 +5,21 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
 from packaging.version import Version
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, create_model
 
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError, unknown
 from ddp_repros.base.files import read_source
 from ddp_repros.base.model import Model
+from ddp_repros.catalogue.packages import PACKAGES, companions
 
-PACKAGES = ("torch", "transformers", "accelerate", "peft", "trl")
 MAX_STACKS = 1000
-
-
-def companions(torch: Version) -> tuple[str, str]:
-    """torch needs both without requiring them; before 2.3 it needs NumPy 1 and pkg_resources.packaging."""
-    return ("numpy<2", "setuptools<70") if torch.release < (2, 3) else ("numpy", "setuptools")
 
 
 class Stack(Model):
@@ -42,12 +38,15 @@ class Stack(Model):
     # A stack derived from another gives every package, already resolved, and the options that find them.
     resolved: tuple[str, ...] = ()
     uv_options: tuple[str, ...] = ()
+    # What a user's script requires beyond the stack.
+    extras: tuple[str, ...] = ()
 
     @property
     def requirements(self) -> tuple[str, ...]:
         if self.resolved:
-            return self.resolved
-        return (*(f"{name}=={version}" for name, version in self.pins.items()), *companions(self.order[0]))
+            return (*self.resolved, *self.extras)
+        pins = (f"{name}=={version}" for name, version in self.pins.items())
+        return (*pins, *companions(self.order[0]), *self.extras)
 
     def takes(self, repro_id: str) -> bool:
         return not self.repros or repro_id in self.repros
@@ -91,14 +90,16 @@ _Version = Annotated[str, AfterValidator(_version)]
 _Ids = Annotated[tuple[Annotated[str, AfterValidator(_repro_id)], ...], Field(min_length=1)]
 
 
-class _Entry(Model):
+_Pins = create_model(
+    "_Pins",
+    __base__=Model,
+    **dict[str, Any](dict.fromkeys(PACKAGES, (_Version | None, None)) | {"torch": (_Version, ...)}),
+)
+
+
+class _Entry(_Pins):  # type: ignore[misc,valid-type]
     date: datetime.date
     python: Annotated[str, Field(pattern=r"^3\.\d+(\.\d+)?$")]
-    torch: _Version
-    transformers: _Version | None = None
-    accelerate: _Version | None = None
-    peft: _Version | None = None
-    trl: _Version | None = None
     nccl: Annotated[str, AfterValidator(_nccl)] | None = None
     repros: _Ids = ()
 
@@ -118,16 +119,19 @@ class _File(Model):
     groups: dict[str, list[str]] = Field(default_factory=dict)
 
 
-class _Loader(yaml.BaseLoader):
+class _Loader(yaml.SafeLoader):
     """Keeps every scalar as the text that was typed, so a bare 2.10 stays 2.10, and refuses a repeated key."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
+    # Only the merge key, `<<`, keeps its meaning.
+    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # noqa: RUF012
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
         for key, _ in node.value:
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        return node
 
 
 def _multiply(block: _Axes, place: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -170,8 +174,13 @@ class Matrix:
 
 def load(path: Path | None = None) -> Matrix:
     path = path or paths.root() / "matrix.yaml"
+    return _parse(read_source(path), path)
+
+
+@lru_cache(maxsize=4)
+def _parse(text: str, path: Path) -> Matrix:
     try:
-        file = _File.parse(yaml.load(read_source(path), _Loader) or {}, path)
+        file = _File.parse(yaml.load(text, _Loader) or {}, path)
     except yaml.MarkedYAMLError as error:
         raise UserError(f"{path}:{error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}") from None
     except yaml.YAMLError as error:
@@ -186,6 +195,8 @@ def load(path: Path | None = None) -> Matrix:
         stacks[name] = _Entry.parse({"python": file.python} | entry, f"{path}: stack {name}").stack(name)
     if not stacks:
         raise UserError(f"{path}: no stacks")
+    if "all" in file.groups:
+        raise UserError(f"{path}: groups.all: this name is built in, for every stack; choose another")
     for group, names in file.groups.items():
         for name in names:
             if name not in stacks:

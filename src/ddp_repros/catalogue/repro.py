@@ -1,8 +1,6 @@
 """Repros, and finding them by ID, slug or path."""
 
 import ast
-import hashlib
-import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from ddp_repros.base.errors import UserError, unknown
 from ddp_repros.base.files import read_source
 from ddp_repros.catalogue import script
+from ddp_repros.catalogue.digest import digest
 from ddp_repros.catalogue.header import Fix, Header, Needs
+from ddp_repros.catalogue.packages import PACKAGES, with_those_brought
 
 if TYPE_CHECKING:
     from ddp_repros.catalogue.matrix import Stack
 
 HEADINGS = ("Symptom", "Cause", "Fix", "Note")
-_LAUNCH_KEYS = {"launcher", "launcher_args", "args", "env", "nodes", "health_check", "repeats", "packages"}
 # The limit is past NCCL's default timeout of 10 minutes, so that its watchdog can prove a hang.
 _PLAIN_NEEDS = {"min-ranks": 1, "max-ranks": 1024, "timeout": 900}
 
@@ -57,6 +56,12 @@ class Repro:
         at_fault = [self.header.library] if self.header else []
         return list(dict.fromkeys([*at_fault, "torch", *(Requirement(each).name for each in self.needs.packages)]))
 
+    @cached_property
+    def libraries(self) -> list[str]:
+        """Those of a stack's that can change its verdict."""
+        used = with_those_brought(self.packages)
+        return [name for name in PACKAGES if name in used]
+
     def runs_on(self, stack: "Stack") -> bool:
         """A stack's limit is to the catalogue, and does not hold for a user's script."""
         return not self.header or stack.takes(self.id)
@@ -88,21 +93,10 @@ class Repro:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with whatever can change a verdict; prose and comment lines cannot."""
-        lines, verdict = self.source.splitlines(), None
-        if self.header:
-            if ast.get_docstring(self._module):
-                lines = lines[self._module.body[0].end_lineno :]
-            verdict = self.header.model_dump(
-                exclude_defaults=True,
-                include={
-                    "signature": True,
-                    "needs": _LAUNCH_KEYS,
-                    "fixes": {"__all__": {"launcher_args", "env", "reinstall"}},
-                },
-            )
-        code = [line.rstrip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
-        return hashlib.sha256(json.dumps([code, verdict], sort_keys=True).encode()).hexdigest()[:12]
+        lines = self.source.splitlines()
+        if self.header and ast.get_docstring(self._module):
+            lines = lines[self._module.body[0].end_lineno :]
+        return digest(lines, self.header)
 
 
 def load(path: Path) -> Repro:

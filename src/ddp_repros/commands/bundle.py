@@ -12,7 +12,6 @@ from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.words import count
 from ddp_repros.environments import uv
-from ddp_repros.views.progress import shown
 
 # They build and front stacks, which a machine with no network cannot have. uv alone is half of the size.
 _LEFT_OUT = {"nox", "pip", "uv"}
@@ -73,4 +72,4 @@ def main(folder: Path, python_version: str, arch: str) -> None:
     wheels = list(folder.glob("*.whl"))
     megabytes = sum(wheel.stat().st_size for wheel in wheels) / 1e6
     print(f"{count(len(wheels), 'wheel')}, {megabytes:.0f} MB. Copy the folder over, and with the Python to test run:")
-    print(f"  python {shown(folder / _STARTER)} --device cuda")
+    print(f"  python {paths.from_here(folder / _STARTER)} --device cuda")

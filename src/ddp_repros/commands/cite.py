@@ -4,12 +4,10 @@ import json
 import sys
 
 from ddp_repros.base.errors import UserError
-from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.repro import find
 from ddp_repros.environments.environment import existing
 from ddp_repros.environments.uv import BuildError
-from ddp_repros.results import record
-from ddp_repros.results.history import Timeline
+from ddp_repros.results.history import timeline_of
 from ddp_repros.results.redact import redact
 from ddp_repros.views import citation, recipe
 
@@ -36,14 +34,14 @@ def main(name: str, short: bool, python: str | None) -> int:
     repro = find(name)
     if not repro.header:
         raise UserError(f"{name}: no [tool.ddp-repros] header, so it has no ID and no record to cite")
-    timeline = Timeline(repro, record.stored(repro.id))
+    timeline = timeline_of(repro)
     if short:
         print(citation.short(timeline))
     else:
-        chosen = recipe.choose(timeline, matrix.load().stacks.values())
+        chosen = recipe.choose(timeline)
         print(citation.long(timeline, chosen, _describe(python) if python else None))
     if stale := len(timeline.stored) - len(timeline.current):
-        print(f"note: {repro.id} has changed since {stale} of its cells ran; those are left out", file=sys.stderr)
+        print(f"note: {repro.id} or a pin has changed since {stale} cells ran; those are left out", file=sys.stderr)
     if not timeline.failures:
         print(f"note: no failure is recorded; `ddp-repros run {repro.id} --record` records one", file=sys.stderr)
     return 0

@@ -5,7 +5,6 @@ import re
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue import matrix, script
-from ddp_repros.views.progress import shown
 
 TEMPLATE = '''\
 # /// script
@@ -73,7 +72,7 @@ def main(slug: str) -> None:
     files = script.catalogue_files()
     for path in files:
         if script.slug(path) == slug:
-            raise UserError(f"{shown(path)} has this slug already")
+            raise UserError(f"{paths.from_here(path)} has this slug already")
     # The record counts too: the ID of a repro that was removed is not used again.
     names = (path.name for path in (*files, *paths.recorded().glob("*.json")))
     number = 1 + max((int(found[1]) for name in names if (found := re.match(r"(?i)ddp(\d+)", name))), default=0)
@@ -81,4 +80,4 @@ def main(slug: str) -> None:
     path = paths.root() / "repros" / f"{repro_id.lower()}_{slug.replace('-', '_')}.py"
     with path.open("x") as file:
         file.write(TEMPLATE.format(id=repro_id, python=stack.python, torch=stack.pins["torch"], date=stack.date))
-    print(shown(path))
+    print(paths.from_here(path))

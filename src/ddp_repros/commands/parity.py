@@ -5,7 +5,7 @@ from ddp_repros.run import parity, request
 
 
 def main(choice: Choice, device: str, workers: int | None) -> int:
-    wanted = request.of_choice(choice, device=device).but(all_gpus_on=None)
+    wanted = request.of_choice(choice, device=device).replace(all_gpus_on=None)
     warm, torchrun = (parity.run_side(wanted, launcher, workers) for launcher in ("warm", "torchrun"))
     found = parity.disagreements(warm, torchrun)
     judged = sum(cell.outcome in ("pass", "fail") and cell.launcher == "warm" for cell in warm.cells.values())

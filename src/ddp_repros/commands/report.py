@@ -21,8 +21,9 @@ def main(html: Path | None, names: Sequence[str], groups: Sequence[str], json: b
         if not json:
             return
     chosen = {stack.name for stack in stacks}
-    cells = [cell for each in repros for cell in record.current(each) if cell.stack in chosen or not (names or groups)]
-    if stale := [each.id for each in repros if any(cell.is_stale(each) for cell in record.stored(each.id))]:
+    current = {each.id: record.current(each) for each in repros}
+    cells = [cell for own in current.values() for cell in own if cell.stack in chosen or not (names or groups)]
+    if stale := [each.id for each in repros if len(current[each.id]) < len(record.stored(each.id))]:
         progress.say(f"Stale cells are left out, of: {' '.join(stale)}")
     if json:
         print(as_json(cells))

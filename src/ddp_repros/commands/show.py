@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.repro import Repro, find
 from ddp_repros.results import record
 from ddp_repros.results.cell import Cell
+from ddp_repros.results.staleness import why_stale
 from ddp_repros.views.table import entry, spread
 
 
@@ -18,13 +20,15 @@ def _recorded(repro: Repro) -> Iterator[str]:
     def order(item: tuple[tuple[str, str], list[Cell]]) -> tuple[str, list[int]]:
         return item[0][0], [int(part) for part in item[1][0].versions.get("torch", "").split(".")[:3] if part.isdigit()]
 
+    stacks = matrix.load().stacks
     width, heading = max((len(stack) for _, stack in groups), default=0), None
     for (place, stack), cells in sorted(groups.items(), key=order):
         if place != heading:
             yield f"\nRecorded on {place}:"
             heading = place
         why = f": {cells[0].headline}" if cells[0].outcome in ("error", "skip") else ""
-        stale = " [stale: the repro has changed since]" * any(cell.is_stale(repro) for cell in cells)
+        reasons = filter(None, (why_stale(cell, repro, stacks) for cell in cells))
+        stale = next((f" [stale: {reason}]" for reason in reasons), "")
         yield f"  {stack:{width}}  {'; '.join(entry(cells))}{why}{stale}"
     for device in ("cpu", "cuda"):
         if repro.needs.device in (None, device) and not any(place.startswith(device) for place, _ in groups):

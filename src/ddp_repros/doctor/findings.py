@@ -80,13 +80,13 @@ def _nccl(installation: Installation, machine: Machine) -> Iterator[Finding]:
     summary = f"NCCL {found} is {'loaded' if loaded else 'installed'}, but torch was built for {built}"
     finding = Finding(severity="warning", summary=summary, repair=_nccl_repair(installation, machine))
     if "undefined symbol: nccl" in (installation.facts.import_error or ""):
-        yield finding.but(severity="problem", repro=NCCL_SYMBOL)
+        yield finding.replace(severity="problem", repro=NCCL_SYMBOL)
     elif _release(found) < UNSET_BLOCKING <= _release(built):
-        yield finding.but(severity="problem", repro=NCCL_CONFIG, summary=f"{summary}, whose config it rejects")
+        yield finding.replace(severity="problem", repro=NCCL_CONFIG, summary=f"{summary}, whose config it rejects")
     elif _release(found) < _release(built):
-        yield finding.but(repro=NCCL_SYMBOL, summary=f"{summary}; an older library may lack what torch calls")
+        yield finding.replace(repro=NCCL_SYMBOL, summary=f"{summary}; an older library may lack what torch calls")
     else:
-        yield finding.but(repair=f"None, if the newer library is meant. Otherwise: {finding.repair}")
+        yield finding.replace(repair=f"None, if the newer library is meant. Otherwise: {finding.repair}")
 
 
 def _name(requirement: str) -> str:

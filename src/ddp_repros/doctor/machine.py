@@ -39,8 +39,8 @@ def inspect() -> Machine:
         # `gpus.installed` reads a broken driver as no GPU; here the reason matters.
         pynvml.nvmlInit()
         pynvml.nvmlShutdown()
-        return machine.but(gpus=tuple(gpus.installed()))
+        return machine.replace(gpus=tuple(gpus.installed()))
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
         return machine
     except pynvml.NVMLError as error:
-        return machine.but(driver_error=str(error))
+        return machine.replace(driver_error=str(error))

@@ -10,9 +10,10 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from ddp_repros.base.files import write_atomically
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import store, uv
-from ddp_repros.environments.environment import Environment, Facts, fingerprint
+from ddp_repros.environments.environment import Environment, Facts
 
 UNDATED = "the index gives no upload dates, so only the pins of matrix.yaml hold, and other packages are the newest"
 # In an environment that was built without its stack's date.
@@ -66,9 +67,9 @@ def _resolve(stack: Stack) -> tuple[Stack, list[str]]:
         return stack, _pins(stack)
     except uv.BuildError:
         # uv hides a file with no upload date behind any cut-off. If a late enough one helps, the date itself is wrong.
-        if not stack.date or _resolves(stack.but(date=datetime.date(2200, 1, 1))):
+        if not stack.date or _resolves(stack.replace(date=datetime.date(2200, 1, 1))):
             raise
-    return stack.but(date=None), _pins(stack.but(date=None))
+    return stack.replace(date=None), _pins(stack.replace(date=None))
 
 
 def resolve(stack: Stack) -> list[str]:

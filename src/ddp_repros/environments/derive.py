@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from ddp_repros.catalogue.matrix import PACKAGES, Stack, companions
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.packages import PACKAGES, companions
 from ddp_repros.environments import build, uv
 
 

@@ -1,7 +1,5 @@
 """An interpreter that is ready for cells, and what it has."""
 
-import hashlib
-import json
 import os
 import re
 import shutil
@@ -14,17 +12,15 @@ from packaging.utils import canonicalize_name
 
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.base.model import Model
-from ddp_repros.catalogue.matrix import PACKAGES, Stack
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.environments.uv import BuildError
 
 _OUTER_JOB = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|(MASTER|TORCHELASTIC|PET|PMI|OMPI|PYTEST)_.*")
 _OUTER_PYTHON = re.compile(r"PYTHON(PATH|HOME|DONTWRITEBYTECODE|PYCACHEPREFIX|SAFEPATH)|VIRTUAL_ENV")
 _STEERING = re.compile(r"LD_(PRELOAD|LIBRARY_PATH)|PYTHON(PATH|HOME)|(NCCL|GLOO|PYTORCH)_.*")
-
-
-def fingerprint(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 class Facts(Model):

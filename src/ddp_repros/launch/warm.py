@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ddp_repros.base import paths
-from ddp_repros.environments.environment import fingerprint
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.launch.observation import Launch, Node
 from ddp_repros.launch.torchrun import ADDRESS
 

@@ -100,7 +100,7 @@ def _devices(gpu: Gpu) -> list[Gpu]:
     """What CUDA can run on: the GPU, or in MIG mode its instances."""
     if gpu.instances is None:
         return [gpu]
-    return [gpu.but(uuid=uuid, name=name, instances=None) for uuid, name in gpu.instances.items()]
+    return [gpu.replace(uuid=uuid, name=name, instances=None) for uuid, name in gpu.instances.items()]
 
 
 def _named(gpus: Sequence[Gpu], entry: str) -> list[Gpu]:

@@ -9,12 +9,13 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from ddp_repros.base.model import Backend, Device, Model
 from ddp_repros.catalogue.header import Fix, Needs, Node
-from ddp_repros.catalogue.matrix import PACKAGES, Stack
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.machine.gpus import Gpu
 from ddp_repros.plan import placement
+from ddp_repros.plan.key import Key, Setting
 from ddp_repros.plan.placement import Placement
-from ddp_repros.results.cell import Key, Setting
 
 
 class Request(Model):
@@ -75,7 +76,7 @@ class Job:
         if request.device == "cpu":
             return placement.on_cpu(needs, request.ranks, request.nodes)
         if self.fix and self.fix.gpus:
-            needs = needs.but(gpus=self.fix.gpus)
+            needs = needs.replace(gpus=self.fix.gpus)
         ranks = len(request.gpus) if self.on_all_gpus else request.ranks
         # A user's script may mean something else on fewer ranks, so it is never given them.
         ranks = ranks if self.repro.header else ranks or max(needs.ranks, request.nodes or 1)

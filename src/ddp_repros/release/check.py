@@ -53,7 +53,7 @@ def _is_of(cell: Cell, job: Job) -> bool:
 def _from_record(repro: Repro, base: Stack, wanted: Request) -> list[Cell] | None:
     """The base's cells at this device and rank count, if the record has them all."""
     stored, cells = record.current(repro), []
-    for job in plan(repro, wanted.but(stacks=(base,), unfit={})):
+    for job in plan(repro, wanted.replace(stacks=(base,), unfit={})):
         if not job.obstacle:
             same = [cell for cell in stored if _is_of(cell, job)]
             if not same:

@@ -7,12 +7,13 @@ from packaging.version import Version
 
 from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue import matrix
+from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.environments import releases, uv
 
 
 def newer(known: matrix.Matrix) -> list[str]:
     found = []
-    for package in matrix.PACKAGES:
+    for package in PACKAGES:
         if pins := [Version(stack.pins[package]) for stack in known.stacks.values() if package in stack.pins]:
             # Not bounded by the pin, so that an index without the package is an error and not "nothing new".
             latest = releases.best(package, known.newest.python, ["--prerelease=disallow"])

@@ -11,7 +11,8 @@ from packaging.version import InvalidVersion, Version
 
 from ddp_repros.base.errors import UserError, unknown
 from ddp_repros.catalogue import matrix
-from ddp_repros.catalogue.matrix import PACKAGES, Stack
+from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.environments import releases
 from ddp_repros.environments.derive import Derived, derive, distribution
 from ddp_repros.environments.environment import existing_stack

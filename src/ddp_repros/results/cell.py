@@ -4,55 +4,13 @@ import datetime
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.model import Backend, Device, Model, Outcome
-from ddp_repros.base.words import count
-from ddp_repros.catalogue.repro import Repro
+from ddp_repros.plan.key import Key, Setting
 
 FORMAT = 1
-
-
-class Setting(NamedTuple):
-    """Where a stack ran. Cells of two settings are never merged."""
-
-    device: Device
-    ranks: int
-    backend: Backend
-    hardware: str
-    nodes: int = 1
-    shared_gpu: bool = False
-
-    @property
-    def layout(self) -> str:
-        """The ranks, and how they were spread."""
-        text = count(self.ranks, "rank")
-        if self.nodes > 1:
-            text += f" on {self.nodes} nodes"
-        return f"{text}, shared GPU" if self.shared_gpu else text
-
-    def is_like(self, other: "Setting") -> bool:
-        """The same but for the hardware."""
-        return self._replace(hardware=other.hardware) == other
-
-    def __str__(self) -> str:
-        return f"{self.device.upper()} ({self.backend}, {self.layout}, {self.hardware})"
-
-
-class Key(NamedTuple):
-    """The record holds one cell for each."""
-
-    repro: str
-    stack: str
-    setting: Setting
-    fix: str
-
-    @property
-    def unfixed(self) -> "Key":
-        """That of the cell which this fix is the control for."""
-        return self._replace(fix="")
 
 
 class Cell(Model):
@@ -109,15 +67,19 @@ class Cell(Model):
         return self.cause or self.evidence.partition("\n")[0]
 
     @property
+    def qualified_outcome(self) -> str:
+        """With whatever limits its meaning."""
+        text = f"{self.outcome} {self.failures} of {self.runs}" if self.runs and self.failures else self.outcome
+        remarks = [self.label, "shared GPU" if self.shared_gpu and not self.unrun else None]
+        return f"{text} ({', '.join(filter(None, remarks))})" if any(remarks) else text
+
+    @property
     def is_unexplained(self) -> bool:
         return self.outcome == "error" and not self.cause
 
     @property
     def is_recordable(self) -> bool:
         return not (self.unrun or self.is_unexplained or self.foreign_nccl)
-
-    def is_stale(self, repro: Repro) -> bool:
-        return self.digest != repro.digest
 
 
 class _File(Model):

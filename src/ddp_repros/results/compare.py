@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ddp_repros.catalogue.matrix import PACKAGES
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.results.cell import Cell
 
@@ -16,7 +15,7 @@ def _is_same_script(cell: Cell, other: Cell) -> bool:
     return (other.repro, other.fix, other.digest) == (cell.repro, cell.fix, cell.digest)
 
 
-def counterpart(cell: Cell, recorded: Iterable[Cell]) -> Cell | None:
+def counterpart(cell: Cell, repro: Repro, recorded: Iterable[Cell]) -> Cell | None:
     """The record of the same cell on the same stack and setting; by preference on the same hardware."""
 
     def same(other: Cell) -> bool:
@@ -24,7 +23,7 @@ def counterpart(cell: Cell, recorded: Iterable[Cell]) -> Cell | None:
             _is_same_script(cell, other)
             and other.stack == cell.stack
             and other.setting.is_like(cell.setting)
-            and _releases(other, PACKAGES) == _releases(cell, PACKAGES)
+            and _releases(other, repro.libraries) == _releases(cell, repro.libraries)
             # A CPU-only wheel has no NCCL, so it says nothing against a record made with one.
             and ("nccl" in cell.versions or "nccl" not in other.versions or cell.outcome != "skip")
         )
@@ -101,13 +100,13 @@ class Result:
 
 
 def against_record(cell: Cell, repro: Repro, recorded: Sequence[Cell]) -> Result:
-    expected = counterpart(cell, recorded)
+    expected = counterpart(cell, repro, recorded)
     return Result(cell, expected, None if expected else baseline(cell, repro, recorded))
 
 
 def overrule(warm: Cell, torchrun: Cell) -> Cell:
     """torchrun's cell, with a note if the warm launcher's was different."""
-    return torchrun.but(
+    return torchrun.replace(
         disagreement=f"{warm.outcome} ({warm.headline})" if differs(torchrun, warm) else warm.disagreement
     )
 

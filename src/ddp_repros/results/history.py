@@ -1,7 +1,7 @@
 """A repro's record, arranged for reading: by setting, by version and by fix."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, get_args
@@ -10,18 +10,22 @@ from packaging.version import InvalidVersion, Version
 
 from ddp_repros.base.model import Device
 from ddp_repros.base.words import count
+from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.header import Header
+from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.repro import Repro
-from ddp_repros.results.cell import Cell, Key, Setting
+from ddp_repros.plan.key import Key, Setting
+from ddp_repros.results import record
+from ddp_repros.results.cell import Cell
 from ddp_repros.results.compare import against_record
-from ddp_repros.views import table
+from ddp_repros.results.staleness import is_current
 
 CATEGORIES = {"library-bug": "library bug", "pitfall": "pitfall"}
 
 
 def outcome(cell: Cell) -> str:
     """An intermittent failure that stayed away shows how often it was tried."""
-    return table.outcome(cell) + (f", 0 of {cell.runs} failed" if cell.runs and cell.outcome == "pass" else "")
+    return cell.qualified_outcome + (f", 0 of {cell.runs} failed" if cell.runs and cell.outcome == "pass" else "")
 
 
 def reason(cell: Cell) -> str:
@@ -73,6 +77,11 @@ class Timeline:
     repro: Repro
     # Stale ones included; only `stored` and `lanes` give those out.
     stored: Sequence[Cell]
+    # The matrix's, by name.
+    stacks: Mapping[str, Stack]
+
+    def is_current(self, cell: Cell) -> bool:
+        return is_current(cell, self.repro, self.stacks)
 
     @property
     def header(self) -> Header:
@@ -95,7 +104,7 @@ class Timeline:
 
     @cached_property
     def current(self) -> list[Cell]:
-        return sorted((cell for cell in self.stored if not cell.is_stale(self.repro)), key=self.order)
+        return sorted(filter(self.is_current, self.stored), key=self.order)
 
     @cached_property
     def _by_key(self) -> dict[Key, Cell]:
@@ -140,7 +149,7 @@ class Timeline:
     @cached_property
     def runs(self) -> dict[Setting, list[Cell]]:
         """The current cells with no fix, oldest version first."""
-        runs = {key: [c for c in lane.values() if not c.is_stale(self.repro)] for key, lane in self.lanes.items()}
+        runs = {key: list(filter(self.is_current, lane.values())) for key, lane in self.lanes.items()}
         return {setting: cells for setting, cells in runs.items() if cells}
 
     @cached_property
@@ -194,6 +203,10 @@ class Timeline:
             )
             for name, fix in self.repro.fixes.items()
         ]
+
+
+def timeline_of(repro: Repro) -> Timeline:
+    return Timeline(repro, record.stored(repro.id), matrix.load().stacks)
 
 
 def counts(timelines: Sequence[Timeline]) -> str:

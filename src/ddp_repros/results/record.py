@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
+from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.results.cell import Cell, read_cells, update_cells
+from ddp_repros.results.staleness import is_current
 
 if TYPE_CHECKING:
     from ddp_repros.plan.jobs import Request
@@ -20,8 +22,11 @@ def stored(repro_id: str) -> list[Cell]:
 
 
 def current(repro: Repro) -> list[Cell]:
-    """The cells that were made by the repro as it is today."""
-    return [cell for cell in stored(repro.id) if not cell.is_stale(repro)] if repro.header else []
+    """The stored cells that are not stale."""
+    if not repro.header:
+        return []
+    stacks = matrix.load().stacks
+    return [cell for cell in stored(repro.id) if is_current(cell, repro, stacks)]
 
 
 def everything() -> list[Cell]:

@@ -14,10 +14,11 @@ from filelock import FileLock
 
 from ddp_repros.base.errors import explain
 from ddp_repros.base.files import write_atomically
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.base.model import Backend
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import build, toolchain, uv
-from ddp_repros.environments.environment import Environment, Facts, fingerprint
+from ddp_repros.environments.environment import Environment, Facts
 from ddp_repros.judge.verdict import Verdict, judge
 from ddp_repros.launch import for_job
 from ddp_repros.launch.observation import Launch, Observation
@@ -57,7 +58,7 @@ def cell_of(job: Job, verdict: Verdict, facts: Facts | None = None, **more: Any)
         foreign_nccl=facts is not None and facts.loads_foreign_nccl and not job.stack.interpreter,
         seconds=0.0,
         launcher=job.launcher,
-    ).but(**more)
+    ).replace(**more)
 
 
 def _ranks_on_each_gpu(job: Job) -> int | None:
@@ -153,7 +154,7 @@ class Executor:
         counts = {"failures": sum(each.outcome == "fail" for each in verdicts), "runs": repeats} if repeats > 1 else {}
         seconds = round(time.monotonic() - started, 2)
         cell = cell_of(job, worst, facts, seconds=seconds, launcher=launch.launcher, **counts)
-        return cell.but(backend=chosen) if chosen and not job.repro.header else cell
+        return cell.replace(backend=chosen) if chosen and not job.repro.header else cell
 
     def _confirmed(self, job: Job, launch: Launch, facts: Facts) -> Cell:
         """A surprise from the warm launcher is reported only as torchrun sees it."""

@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ddp_repros.base import paths
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.catalogue.repro import catalogue
-from ddp_repros.environments.environment import Environment, fingerprint
+from ddp_repros.environments.environment import Environment
 from ddp_repros.judge.verdict import Verdict, judge
 from ddp_repros.launch import for_job
 from ddp_repros.launch.observation import Launch, Observation

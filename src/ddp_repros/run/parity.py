@@ -18,7 +18,7 @@ class Side:
 def run_side(request: Request, launcher: str, workers: int | None) -> Side:
     """With no second opinion, which would hide a disagreement."""
     started = time.monotonic()
-    done = schedule.run(request.but(launcher=launcher, confirm=False), workers=workers, fresh=True)
+    done = schedule.run(request.replace(launcher=launcher, confirm=False), workers=workers, fresh=True)
     return Side({cell.name: cell for cell in done.cells}, time.monotonic() - started)
 
 

@@ -78,7 +78,7 @@ class Box:
 
     def take(self, request: Request) -> Request:
         unfit = {stack.name: reason for stack in request.stacks if (reason := self._why_unfit(stack))}
-        return request.but(gpus=self._gpus, unfit=unfit)
+        return request.replace(gpus=self._gpus, unfit=unfit)
 
 
 def make(repros: Sequence[Repro], stacks: Sequence[Stack], **options: Any) -> Request:

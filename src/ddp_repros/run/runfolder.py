@@ -14,8 +14,8 @@ from pathlib import Path
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.catalogue.repro import load
-from ddp_repros.environments.environment import fingerprint
 from ddp_repros.plan.jobs import Job, Request, plan
 from ddp_repros.results.cell import Cell, read_cells, write_cells
 
@@ -85,7 +85,7 @@ class RunFolder:
 
 def _conditions(request: Request) -> Request:
     """Without what may change between two attempts at one run."""
-    return request.but(gpus=tuple(gpu.but(places=1) for gpu in request.gpus))
+    return request.replace(gpus=tuple(gpu.replace(places=1) for gpu in request.gpus))
 
 
 def _resumable(request: Request) -> list[Path]:

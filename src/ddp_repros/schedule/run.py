@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
+from ddp_repros.base import paths
 from ddp_repros.plan.jobs import Request
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.compare import Result
@@ -63,7 +64,7 @@ def run(
     if overseer.problem:
         raise overseer.problem
     if overseer.interrupted:
-        say(f"Interrupted; the {len(overseer.results)} finished cells are in {progress.shown(folder.cells_file)}.")
+        say(f"Interrupted; the {len(overseer.results)} finished cells are in {paths.from_here(folder.cells_file)}.")
         raise KeyboardInterrupt
     if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
         overseer.objections.append(f"pytest ended with {pytest.ExitCode(status).name}")

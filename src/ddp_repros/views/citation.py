@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ddp_repros.results.cell import Cell, Setting
+from ddp_repros.plan.key import Setting
+from ddp_repros.results.cell import Cell
 from ddp_repros.results.history import Point, Timeline, outcome, reason
 from ddp_repros.views.markdown import address, blocks, bullets, fenced, inline, prose, table
 from ddp_repros.views.recipe import Recipe

@@ -14,9 +14,9 @@ from ddp_repros.base.words import count
 from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.repro import catalogue
-from ddp_repros.results import record
-from ddp_repros.results.cell import Cell, Setting
-from ddp_repros.results.history import Timeline, counts, outcome, reason
+from ddp_repros.plan.key import Setting
+from ddp_repros.results.cell import Cell
+from ddp_repros.results.history import Timeline, counts, outcome, reason, timeline_of
 from ddp_repros.views import citation, recipe
 from ddp_repros.views.markdown import blocks, bullets, inline, table
 
@@ -26,18 +26,18 @@ _NOTICE = f"<!-- Generated from the record by `{COMMAND}`. Do not edit. -->"
 _TABLE = re.compile(r"(?ms)^(<!-- matrix -->)[ \t]*\n.*?^(<!-- /matrix -->)[ \t]*$")
 
 
-def _page(timeline: Timeline, stacks: Sequence[Stack]) -> Iterator[str]:
+def _page(timeline: Timeline) -> Iterator[str]:
     repro = timeline.repro
     yield f"# {repro.id}: {inline(repro.title)}"
     yield from citation.description(timeline)
     yield "## Reproduce"
     yield f"The script is [{inline(repro.path.name)}](../../repros/{quote(repro.path.name)})."
-    yield from citation.reproduction(timeline, recipe.choose(timeline, stacks))
+    yield from citation.reproduction(timeline, recipe.choose(timeline))
     yield from ("## Fixes", citation.fixes(timeline), "## Versions")
     yield from citation.versions(timeline)
     yield from citation.runs(timeline)
     if stale := len(timeline.stored) - len(timeline.current):
-        yield f"Left out as stale, because the script has changed since: {count(stale, 'cell')}."
+        yield f"Left out as stale, because the script or a pin has changed since: {count(stale, 'cell')}."
 
 
 def _share(timeline: Timeline, setting: Setting) -> str:
@@ -82,7 +82,7 @@ def _founding(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> Iterato
     notes: dict[str, int] = {}
 
     def entry(timeline: Timeline, cell: Cell | None) -> str:
-        if not cell or cell.is_stale(timeline.repro):
+        if not cell or not timeline.is_current(cell):
             return "stale" if cell else "not run"
         if why := reason(cell):
             return f"{inline(outcome(cell))} ({notes.setdefault(why, len(notes) + 1)})"
@@ -106,8 +106,8 @@ def _founding(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> Iterato
 def generate(root: Path) -> dict[Path, str | None]:
     """Each file's right text; None for a page whose repro has gone."""
     known, folder, readme = matrix.load(), root / "docs" / "repros", root / "README.md"
-    timelines = [Timeline(repro, record.stored(repro.id)) for repro in catalogue()]
-    pages = {f"{each.repro.id}.md": _page(each, list(known.stacks.values())) for each in timelines}
+    timelines = [timeline_of(repro) for repro in catalogue()]
+    pages = {f"{each.repro.id}.md": _page(each) for each in timelines}
     files: dict[Path, str | None] = {path: None for path in folder.glob("DDP*.md") if _NOTICE in read_source(path)}
     for name, parts in (pages | {"README.md": _index(timelines)}).items():
         files[folder / name] = blocks([_NOTICE, *parts]) + "\n"

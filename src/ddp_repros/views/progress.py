@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ddp_repros.base.words import count
 from ddp_repros.plan.jobs import Request
 from ddp_repros.results.compare import Result
-from ddp_repros.views.table import name, outcome
+from ddp_repros.views.table import name
 
 if TYPE_CHECKING:
     from ddp_repros.run.agenda import Agenda
@@ -16,10 +15,6 @@ if TYPE_CHECKING:
 
 def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
-
-
-def shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _box(request: Request) -> str:
@@ -46,4 +41,4 @@ def line(number: int, total: int, result: Result) -> str:
     note = result.objection or (cell.headline if cell.outcome != "pass" else "")
     status = " [new]" if result.is_new else ""
     counter = f"[{number:>{len(str(total))}}/{total}]"
-    return f"{counter} {outcome(cell):5} {name(cell)}{status} {cell.seconds:.1f}s  {note[:160]}".rstrip()
+    return f"{counter} {cell.qualified_outcome:5} {name(cell)}{status} {cell.seconds:.1f}s  {note[:160]}".rstrip()

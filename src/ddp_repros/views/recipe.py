@@ -15,16 +15,6 @@ from ddp_repros.results.cell import Cell
 from ddp_repros.results.history import Timeline
 
 
-def _is_from(cell: Cell, stack: Stack) -> bool:
-    """The matrix may have been edited since the cell was recorded."""
-    wanted = stack.pins | ({"nccl": stack.nccl} if stack.nccl else {})
-    return (
-        (cell.stack, cell.as_of) == (stack.name, stack.date)
-        and f"{cell.versions.get('python')}.".startswith(f"{stack.python}.")
-        and all(cell.versions.get(name, "").split("+")[0] == pin.split("+")[0] for name, pin in wanted.items())
-    )
-
-
 def _wrapped(*lines: Iterable[str]) -> str:
     return " \\\n  ".join(map(shlex.join, lines))
 
@@ -88,7 +78,7 @@ class Recipe:
 
     def _requirements(self, stack: Stack) -> tuple[str, ...]:
         # These libraries change course on finding one another, so a script that uses one gets the whole stack.
-        return (stack if self.repro.needs.packages else stack.but(pins={"torch": stack.pins["torch"]})).requirements
+        return (stack if self.repro.needs.packages else stack.replace(pins={"torch": stack.pins["torch"]})).requirements
 
     @property
     def command(self) -> str:
@@ -128,13 +118,13 @@ class Recipe:
         return " ".join(sentences)
 
 
-def choose(timeline: Timeline, stacks: Iterable[Stack]) -> Recipe | None:
+def choose(timeline: Timeline) -> Recipe | None:
     """Of the recorded failures: one that can be built again, whole rather than labelled, and the newest."""
-    by_name = {stack.name: stack for stack in stacks}
 
     def recipe(cell: Cell) -> Recipe:
-        stack = by_name.get(cell.stack)
-        return Recipe(timeline.repro, cell, stack if stack and _is_from(cell, stack) else None)
+        # Under another date than the cell's, the packages with no pin would not be the cell's.
+        stack = timeline.stacks.get(cell.stack)
+        return Recipe(timeline.repro, cell, stack if stack and stack.date == cell.as_of else None)
 
     def merit(each: Recipe) -> tuple[object, ...]:
         cell = each.cell

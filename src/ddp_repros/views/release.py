@@ -11,7 +11,7 @@ from ddp_repros.release.bisect import Boundary
 from ddp_repros.release.check import Comparison
 from ddp_repros.results.cell import Cell
 from ddp_repros.views.markdown import code, inline
-from ddp_repros.views.table import outcome, spread
+from ddp_repros.views.table import spread
 
 
 def _versions(cell: Cell, but: str = "") -> str:
@@ -25,7 +25,7 @@ def _named(repro: Repro) -> str:
 
 
 def _seen(cell: Cell) -> str:
-    return "pass" if cell.outcome == "pass" else f"{outcome(cell)}, {code(shorten(cell.headline, 300))}"
+    return "pass" if cell.outcome == "pass" else f"{cell.qualified_outcome}, {code(shorten(cell.headline, 300))}"
 
 
 def _lines(comparison: Comparison) -> Iterator[str]:
@@ -48,7 +48,7 @@ def _lines(comparison: Comparison) -> Iterator[str]:
     changed = {change.after.name for change in changes}
     if alive := [cell for cell in comparison.alive if cell.name not in changed]:
         yield "\n## Library bugs that are still alive\n"
-        yield from (f"- {_named(comparison.repros[cell.repro])}: {outcome(cell)}" for cell in alive)
+        yield from (f"- {_named(comparison.repros[cell.repro])}: {cell.qualified_outcome}" for cell in alive)
     yield "\n## Stacks\n"
     for before, after in comparison.pairs[:1]:
         source = "run here where the record had no cell" if comparison.base_ran_here else "from the record"

@@ -11,14 +11,13 @@ from markupsafe import Markup
 
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.base.model import Device
-from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.repro import Repro
-from ddp_repros.environments.environment import fingerprint
-from ddp_repros.results import record
-from ddp_repros.results.cell import Cell, Setting
-from ddp_repros.results.history import Timeline, counts, outcome, reason
+from ddp_repros.plan.key import Setting
+from ddp_repros.results.cell import Cell
+from ddp_repros.results.history import Timeline, counts, outcome, reason, timeline_of
 from ddp_repros.views import citation, recipe
 
 # Stands near the start of every file of the site; no other file is replaced or removed.
@@ -40,7 +39,7 @@ class Mark:
 
     @property
     def stale(self) -> bool:
-        return self.cell.is_stale(self.timeline.repro)
+        return not self.timeline.is_current(self.cell)
 
     @property
     def link(self) -> str:
@@ -137,7 +136,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _render(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> dict[str, str]:
-    templates, every_stack = _templates(), matrix.load().stacks.values()
+    templates = _templates()
     rows = [(timeline, _facets(timeline), list(_lanes(timeline, stacks))) for timeline in timelines]
     compared = {
         "pins": {s.name: {"python": s.python} | s.pins | ({"nccl": s.nccl} if s.nccl else {}) for s in stacks},
@@ -157,7 +156,7 @@ def _render(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> dict[str,
     }
     for timeline in timelines:
         files[f"{timeline.repro.id}.html"] = templates.get_template("repro.html").render(
-            timeline=timeline, recipe=recipe.choose(timeline, every_stack), evidence=_evidence(timeline)
+            timeline=timeline, recipe=recipe.choose(timeline), evidence=_evidence(timeline)
         )
     return files
 
@@ -173,7 +172,7 @@ def write_site(folder: Path, repros: Sequence[Repro], stacks: Sequence[Stack]) -
     """`stacks` are the matrix's columns; a repro's own page has its cells from every stack."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder}: not a folder")
-    files = _render([Timeline(repro, record.stored(repro.id)) for repro in repros], stacks)
+    files = _render([timeline_of(repro) for repro in repros], stacks)
     for name in files:
         if (folder / name).exists() and not _is_ours(folder / name):
             raise UserError(f"{folder / name} is not from an earlier report; move it, or choose another folder")

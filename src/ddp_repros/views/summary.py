@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 
+from ddp_repros.base import paths
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.words import count
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.compare import Result
 from ddp_repros.run.runfolder import RunFolder
-from ddp_repros.views import progress, table
+from ddp_repros.views import table
 
 SCREEN_LINES, SCREEN_COLUMNS = 40, 160
 
@@ -53,7 +54,9 @@ def _by_difference(pairs: Sequence[tuple[Cell, Cell]], elsewhere: str) -> list[s
     stacks: dict[str, list[str]] = defaultdict(list)
     for cell, other in pairs:
         fix = f" --fix {cell.fix}" if cell.fix else ""
-        stacks[f"{cell.repro}{fix}: {table.outcome(cell)}, but {other.outcome} {elsewhere}"].append(table.column(cell))
+        stacks[f"{cell.repro}{fix}: {cell.qualified_outcome}, but {other.outcome} {elsewhere}"].append(
+            table.column(cell)
+        )
     return [f"{difference} ({'; '.join(names)})" for difference, names in stacks.items()]
 
 
@@ -116,7 +119,7 @@ def of_run(folder: RunFolder, results: Sequence[Result], objections: Sequence[st
     whole = [grid, *evidence, *(line for section in sections for line in section.text()), tally]
     write_atomically(folder.table_file, "\n".join(whole) + "\n")
 
-    ending = ["", f"{tally} Logs: {progress.shown(folder.path)}", f"Full table: {progress.shown(folder.table_file)}"]
+    ending = ["", f"{tally} Logs: {paths.from_here(folder.path)}", f"Full table: {paths.from_here(folder.table_file)}"]
     lines = _fitted(sections, SCREEN_LINES - len(ending) - 1)
     fits = len(lines) + grid.count("\n") + len(ending) + 2 <= SCREEN_LINES
     return "\n".join(["", *([grid] if fits else []), *evidence, *lines, *ending]) + "\n"

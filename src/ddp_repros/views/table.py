@@ -9,12 +9,6 @@ from ddp_repros.catalogue.repro import Repro
 from ddp_repros.results.cell import Cell
 
 
-def outcome(cell: Cell) -> str:
-    shown = f"{cell.outcome} {cell.failures} of {cell.runs}" if cell.runs and cell.failures else cell.outcome
-    remarks = [cell.label, "shared GPU" if cell.shared_gpu and not cell.unrun else None]
-    return f"{shown} ({', '.join(filter(None, remarks))})" if any(remarks) else shown
-
-
 def spread(cell: Cell) -> str:
     """Its ranks and backend, and where that is not plain, how they were spread."""
     nodes = f" on {cell.nodes} nodes" if cell.nodes > 1 else ""
@@ -37,7 +31,7 @@ def column(cell: Cell) -> str:
 def entry(cells: Sequence[Cell]) -> list[str]:
     """One repro on one stack: its own outcome and, beside a failure, what each fix did."""
     plain = next((cell for cell in cells if not cell.fix), None)
-    lines = [outcome(plain) if plain else "-"]
+    lines = [plain.qualified_outcome if plain else "-"]
     failing = not plain or plain.outcome == "fail"
     for cell in cells:
         if cell.fix and (failing or (plain and plain.outcome == "pass" and cell.outcome in ("fail", "error"))):

@@ -13,9 +13,9 @@ from filelock import FileLock, Timeout
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
+from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.base.words import count
 from ddp_repros.catalogue.repro import Repro
-from ddp_repros.environments.environment import fingerprint
 from ddp_repros.judge.verdict import Verdict
 from ddp_repros.plan.choice import Chosen
 from ddp_repros.plan.jobs import Job, Request
@@ -28,7 +28,7 @@ from ddp_repros.run.slurm import slurm
 from ddp_repros.run.slurm.follow import Follower
 from ddp_repros.run.slurm.task import Task
 from ddp_repros.schedule.run import Run
-from ddp_repros.views.progress import say, shown
+from ddp_repros.views.progress import say
 
 DEFAULT_MINUTES = 60
 # Exists until the tasks' cells have been gathered. Not a local run's marker, which would let one resume here.
@@ -52,14 +52,14 @@ def _attach(wanted: Request, resources: slurm.Resources, fresh: bool) -> Iterato
     try:
         earlier = max((marker.parent for marker in paths.runs().glob(f"*-slurm-{key}/{_OPEN}")), default=None)
         if earlier and not fresh:
-            say(f"Re-attaching to {shown(earlier)} (--fresh cancels it and starts over).")
+            say(f"Re-attaching to {paths.from_here(earlier)} (--fresh cancels it and starts over).")
             yield RunFolder(earlier)
             return
         if earlier:
             try:
                 _queue(earlier).cancel()
             except slurm.Unreachable as error:
-                raise UserError(f"could not cancel the jobs of {shown(earlier)}: {error}") from None
+                raise UserError(f"could not cancel the jobs of {paths.from_here(earlier)}: {error}") from None
             (earlier / _OPEN).unlink()
         stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%d-%H%M%S")
         folder = RunFolder(paths.runs() / f"{stamp}-{os.urandom(3).hex()}-slurm-{key}")
@@ -148,7 +148,7 @@ def run(
             # As in a local run: the data behind a user's script may change.
             if not all(repro.header for repro in repros):
                 (folder.path / _OPEN).unlink()
-            say(f"Interrupted, with {count(len(cells), 'finished cell')} in {shown(folder.cells_file)}.")
+            say(f"Interrupted, with {count(len(cells), 'finished cell')} in {paths.from_here(folder.cells_file)}.")
             raise
         cells = _gather(folder, tasks, follower.lost)
         return _conclude(folder, repros, cells, [fault for task in tasks for fault in task.faults])
