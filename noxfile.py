@@ -58,8 +58,9 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(venv_backend="uv|virtualenv", default=False)
 def lint(session: nox.Session) -> None:
-    """ruff on all code, and mypy on the source."""
+    """ruff on all code, and mypy and import-linter on the source."""
     session.install("-e", ".[dev]")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")

@@ -12,12 +12,15 @@ from collections import defaultdict
 from pathlib import Path
 
 from ddp_repros.base import paths
+from ddp_repros.base.model import Device
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.commands.new import TEMPLATE
 from ddp_repros.environments.environment import existing_stack
+from ddp_repros.plan.request import Options
 from ddp_repros.run import parity, request
 from ddp_repros.run.agenda import default_workers
+from ddp_repros.views.progress import Lines, say
 
 HARNESS = [sys.executable, "-m", "ddp_repros"]
 
@@ -30,12 +33,12 @@ def family(each: Repro) -> str:
     return "compile" if each.compiles else "other"
 
 
-def launchers(stack: matrix.Stack, device: str = "cpu") -> bool:
+def launchers(stack: matrix.Stack, device: Device = "cpu") -> bool:
     repros = {each.id: each for each in repro.catalogue()}
-    wanted = request.make(list(repros.values()), [stack], device=device)
+    wanted = request.make(list(repros.values()), [stack], Options(device=device))
     # Not timed: it builds the environment, and fills the bytecode and kernel caches for both sides.
-    parity.run_side(wanted, "warm", None)
-    warm, torchrun = (parity.run_side(wanted, launcher, None) for launcher in ("warm", "torchrun"))
+    parity.run_side(wanted, "warm", None, Lines(say))
+    warm, torchrun = (parity.run_side(wanted, launcher, None, Lines(say)) for launcher in ("warm", "torchrun"))
     ran = [name for name, cell in warm.cells.items() if cell.seconds]
     families = defaultdict(list)
     for name in ran:
@@ -69,7 +72,7 @@ def measure(command: list[str], variables: dict[str, str]) -> tuple[float, float
 
 def fronts(stack: matrix.Stack) -> bool:
     repros = repro.catalogue()
-    workers = ["--stack", stack.name, "-n", str(default_workers(len(repros), request.make(repros, [stack])))]
+    workers = ["--stack", stack.name, "-n", str(default_workers(len(repros), request.make(repros, [stack], Options())))]
     one = repro.find("DDP007")
     for label, ids, path in (("DDP007", [one.id], one.path), ("every repro", [], one.path.parent)):
         commands = {

@@ -2,6 +2,7 @@
 
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.launch import hang
+from ddp_repros.launch.snapshot import Snapshot, Thread, Wait
 from ddp_repros.machine.gpus import Gpu
 from ddp_repros.machine.memory import Memory
 from ddp_repros.results import record
@@ -67,24 +68,29 @@ def box(count, capability=(8, 0), driver_cuda=(13, 0), **more):
     return [Gpu(uuid=f"GPU-a{index}bc", index=index, **common) for index in range(count)]
 
 
+def snapshot(*frames, call="running", **wait):
+    """Of a rank with one thread. The innermost frame comes first."""
+    return Snapshot((Thread(1, tuple(frames), Wait(call, **wait)),))
+
+
 def nccl_proof(samples, output):
-    """What the NCCL hang proof makes of these dumps, if `output` is printed after the last."""
+    """What the NCCL hang proof makes of these looks, if `output` is printed after the last."""
     left, printed = list(samples), []
 
-    class Scripted(hang.Watch):
-        def dump(self):
+    class Scripted:
+        def look_at_live(self):
             if not left:
                 printed.append(output)
             yield
             return left.pop(0) if left else {}
 
-    proof = Scripted(None, dict, lambda: "".join(printed)).nccl(interval=2)
+    proof = hang.on_nccl(Scripted(), lambda: "".join(printed), interval=2)
     for _ in range(100):
         try:
             next(proof)
         except StopIteration as stop:
             return stop.value
-    return {}
+    return None
 
 
 def save(script, stack, outcome, **fields):

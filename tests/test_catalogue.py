@@ -14,8 +14,9 @@ from uv import find_uv_bin
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.plan import jobs
+from ddp_repros.plan.request import Request
 from ddp_repros.results import compare, record
-from ddp_repros.results.redact import redact
+from ddp_repros.results.redact import without_secrets
 from ddp_repros.results.staleness import is_current
 
 REPROS = repro.catalogue()
@@ -48,13 +49,13 @@ def test_a_repro_takes_its_gpu_from_its_place_on_its_own_node(each):
 def test_every_cpu_cell_is_recorded_and_none_is_stale(each):
     stored = [cell for cell in record.stored(each.id) if cell.device == "cpu"]
     assert not [cell.name for cell in stored if not is_current(cell, each, STACKS)]
-    planned = jobs.plan(each, jobs.Request(scripts=(), stacks=tuple(STACKS.values())))
+    planned = jobs.plan([each], Request(scripts=(), stacks=tuple(STACKS.values())))
     assert {(job.stack.name, job.fix_name) for job in planned} <= {(c.stack, c.fix) for c in stored if c.nodes == 1}
     for cell in stored:
         assert cell.is_recordable and not cell.disagreement
         if stack := STACKS.get(cell.stack):
             assert stack.pins.items() <= cell.versions.items() and stack.takes(each.id)
-        assert redact(cell.evidence) == cell.evidence
+        assert without_secrets(cell.evidence) == cell.evidence
         if cell.cause and not cell.cause.startswith("blocked by"):
             assert cell.cause in [explanation.cause for explanation in each.header.explained]
 
@@ -86,6 +87,7 @@ def test_the_pinned_stack_fails_and_a_fix_passes_there(each):
     assert failing & {cell.stack for cell in cells if cell.outcome == "pass" and cell.fix}
 
 
+@pytest.mark.stack
 def test_the_newest_stack_gives_what_is_recorded(cli):
     done = cli("run", "--stack", NEW, "--fresh", "--json")
     assert done.returncode == 0, done.stderr[-4000:]
@@ -93,6 +95,7 @@ def test_the_newest_stack_gives_what_is_recorded(cli):
     assert len(json.loads(done.stdout)) == sum(1 + len(each.fixes) for each in REPROS)
 
 
+@pytest.mark.stack
 def test_nox_shows_the_five_founding_failures_and_their_fixes():
     command = [sys.executable, "-m", "nox", "--", "--fresh", "--json"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -107,6 +110,7 @@ def test_nox_shows_the_five_founding_failures_and_their_fixes():
     assert nccl == {None: "2.14.3", "own-nccl": "2.18.1"}
 
 
+@pytest.mark.stack
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     def call(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

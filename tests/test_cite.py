@@ -53,6 +53,7 @@ def follow(text, folder, **variables):
     return subprocess.run(shell, cwd=empty, env=variables, capture_output=True, text=True, timeout=900)
 
 
+@pytest.mark.stack
 def test_the_cited_script_and_command_show_the_failure_in_an_empty_folder(cli, project, tmp_path):
     (source,) = (Path(__file__).parents[1] / "repros").glob("ddp???_unused_parameter.py")
     script = repro.load(Path(shutil.copy(source, project / "repros")))
@@ -67,6 +68,7 @@ def test_the_cited_script_and_command_show_the_failure_in_an_empty_folder(cli, p
 
 
 @pytest.mark.parametrize(("stack", "old"), [("torch-2.1.2-nccl-2.14.3", "cu11"), ("torch-2.1.2-nccl-2.17.1", "cu12")])
+@pytest.mark.stack
 def test_the_old_nccl_is_installed_last_and_leaves_the_cache_and_the_users_venv_alone(
     cite, project, tmp_path, stack, old
 ):

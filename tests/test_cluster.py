@@ -6,12 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
-from conftest import NEW, ROOT
+from conftest import NEW, ROOT, wait_for
 
 from ddp_repros.catalogue import repro
 from ddp_repros.results import record
@@ -44,7 +43,7 @@ def gate(slurm_conf, project, tmp_path, monkeypatch):
     yield tmp_path / "gate"
     for job in queue():
         slurm("scancel", job)
-    until(lambda: not queue())
+    wait_for(lambda: not queue())
 
 
 def slurm(*command):
@@ -53,14 +52,6 @@ def slurm(*command):
 
 def queue(*options):
     return slurm("squeue", "--noheader", "--array", "--format=%i", *options).split()
-
-
-def until(condition):
-    deadline = time.monotonic() + 240
-    while not (answer := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-    return answer
 
 
 @pytest.fixture
@@ -124,7 +115,7 @@ def test_a_task_resumes_after_preemption_and_ctrl_c(submit, gate, project):
     def held_rank():
         reached = gate.with_suffix(".reached")
         reached.unlink(missing_ok=True)
-        return int(until(lambda: reached.exists() and reached.read_text()))
+        return int(wait_for(lambda: reached.exists() and reached.read_text()))
 
     gate.touch()
     run = submit("--stack", "torch-2.3", "-n", "1")
@@ -132,13 +123,13 @@ def test_a_task_resumes_after_preemption_and_ctrl_c(submit, gate, project):
     finished = next(project.glob("results/runs/*/tasks/*/*/DDP900/cell.json")).read_text()
     slurm("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
     hear(run, "did not finish (preempted); attempt 2 of 3")
-    until(lambda: not psutil.pid_exists(rank))
+    wait_for(lambda: not psutil.pid_exists(rank))
 
     rank = held_rank()
     run.send_signal(signal.SIGINT)
     hear(run, "Interrupted, with 1 finished cell")
     assert run.wait() == 130
-    until(lambda: not queue() and not psutil.pid_exists(rank))
+    wait_for(lambda: not queue() and not psutil.pid_exists(rank))
 
     gate.unlink()
     again = submit("--stack", "torch-2.3", "-n", "1")
@@ -152,11 +143,11 @@ def test_a_task_resumes_after_preemption_and_ctrl_c(submit, gate, project):
 def test_ctrl_c_cancels_this_runs_jobs_and_no_others(submit, tmp_path):
     other = slurm("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true")
     run = submit(*STACKS, "-n", "4", **at_job_start(tmp_path, "exec sleep 600"))
-    until(lambda: queue("--states=running"))
+    wait_for(lambda: queue("--states=running"))
     assert len(queue("--states=pending")) == 2
     run.send_signal(signal.SIGINT)
     assert run.wait() == 130
-    until(lambda: queue() == [other])
+    wait_for(lambda: queue() == [other])
 
 
 def test_a_task_that_always_fails_ends_as_unrecorded_errors_beside_the_others(submit, project, tmp_path):
@@ -178,9 +169,9 @@ def test_a_task_that_always_fails_ends_as_unrecorded_errors_beside_the_others(su
 def test_a_task_that_slurm_requeues_is_waited_for(submit, tmp_path):
     held = at_job_start(tmp_path, '[ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600')
     run = submit("--stack", NEW, "--ranks", "3", "--partition", "requeue", **held)
-    (job,) = until(lambda: queue("--states=running"))
+    (job,) = wait_for(lambda: queue("--states=running"))
     slurm("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
-    until(lambda: job in queue("--states=pending"))
+    wait_for(lambda: job in queue("--states=pending"))
     # Slurm refuses a launch in the very second in which it revoked the job's credential.
     slurm("scontrol", "update", f"job={job}", "starttime=now+3seconds")
     output, said = run.communicate()
@@ -191,7 +182,7 @@ def test_a_task_that_slurm_requeues_is_waited_for(submit, tmp_path):
 def test_options_reach_slurm_and_a_task_cancelled_by_hand_stays_cancelled(submit, tmp_path):
     options = ("--partition", "requeue", "--account", "physics", "--time", "7", "-n", "3")
     run = submit("--stack", NEW, *options, SBATCH_PARTITION="main", **at_job_start(tmp_path, "exec sleep 600"))
-    (job,) = until(queue)
+    (job,) = wait_for(queue)
     assert slurm("squeue", "--noheader", "--format=%P %a %l %C") == "requeue physics 7:00 3"
     slurm("scancel", job)
     output, said = run.communicate()
@@ -207,7 +198,7 @@ def test_fresh_cancels_the_run_that_was_left_behind(submit, tmp_path):
     first.wait()
     (left,) = queue()
     hear(submit("--stack", NEW, "--fresh", **held), "Submitted")
-    until(lambda: len(queue()) == 1 and left not in queue())
+    wait_for(lambda: len(queue()) == 1 and left not in queue())
 
 
 @pytest.mark.parametrize(
@@ -248,7 +239,7 @@ def test_a_repro_edited_while_nobody_was_attached_runs_again(submit, project):
     hear(first, "Submitted")
     first.kill()
     first.wait()
-    until(lambda: not queue())
+    wait_for(lambda: not queue())
     with (project / "repros/ddp900_gated.py").open("a") as script:
         script.write("dist.destroy_process_group()\n")
     output, said = submit("--stack", NEW, "--ranks", "3").communicate()

@@ -4,14 +4,15 @@ import mmap
 
 import pytest
 from conftest import NEW, OLD, ROOT
-from made_up import nccl_proof
+from made_up import nccl_proof, snapshot
 
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.environments import build
 from ddp_repros.environments.environment import Facts
-from ddp_repros.judge.verdict import judge
+from ddp_repros.judge.checks import Tally
+from ddp_repros.judge.repro import judge
+from ddp_repros.launch.frames import Frame
 from ddp_repros.launch.observation import Observation, Rank
-from ddp_repros.launch.stacks import Frame
 
 # torch 2.0 has the earlier NCCL backend, and the newest has only the one that came with 2.15.
 TORCH, NCCL = "torch/lib/libtorch_cuda.so", "nvidia/nccl/lib/libnccl.so.2"
@@ -46,6 +47,7 @@ PIECES = {
 
 
 @pytest.mark.parametrize("stack", PIECES)
+@pytest.mark.stack
 def test_the_pieces_are_in_the_wheels(stack):
     with build.borrow(matrix.load(ROOT / "matrix.yaml").stacks[stack]) as environment:
         (packages,) = environment.python.parents[1].glob("lib/python*/site-packages")
@@ -56,12 +58,12 @@ def test_the_pieces_are_in_the_wheels(stack):
 
 def verdict(name, observation, torch="2.16.0", device="cuda"):
     facts = Facts(python="3.11.0", packages={"torch": torch})
-    return judge(observation, repro.find(name).header, device, facts.meets)
+    return judge(observation, Tally(2), repro.find(name).header, device, facts.meets)
 
 
 def raised(message, frames):
     trace = "".join(f'  File "{file}", line 1, in {function}\n    {line}\n' for file, function, line in frames)
-    return Observation((Rank(0, -15, 2), Rank(1, 1, 1, exception=message, traceback=trace + message)))
+    return Observation((Rank(0), Rank(1, status=1, failed_at=1, exception=message, traceback=trace + message)))
 
 
 GATHER = [("torch/distributed/distributed_c10d.py", "all_gather_object", "all_gather(sizes, size)")]
@@ -122,8 +124,8 @@ REPORTS = [
 def stuck_at(name, statement, output):
     script = repro.find(name)
     line = max(number for number, text in enumerate(script.source.splitlines(), 1) if text.strip() == statement)
-    dump = {rank: [(Frame(str(script.path), line, "<module>"),)] for rank in (0, 1)}
-    return Observation((Rank(0), Rank(1)), "hang", stacks=nccl_proof([dump] * 4, output))
+    dump = {rank: snapshot(Frame(str(script.path), line, "<module>")) for rank in (0, 1)}
+    return Observation((Rank(0), Rank(1)), "hang", stall=nccl_proof([dump] * 4, output))
 
 
 @pytest.mark.parametrize("name", HANGS)
@@ -139,5 +141,6 @@ def test_a_hang_elsewhere_in_the_script_is_not_the_documented_one():
 @pytest.mark.parametrize("name", HANGS)
 def test_a_mismatch_that_the_socket_transport_catches_is_explained(name):
     log = "terminate called\nLast error:\n" + TRUNCATED % ("127.0.0.1<40000>", 262144, 65536)
-    found = verdict(name, Observation((Rank(0, -6, 2, log=log), Rank(1, -6, 1, log=f"NCCL error: {REMOTE}"))))
+    ranks = Rank(0, status=-6, failed_at=2, log=log), Rank(1, status=-6, failed_at=1, log=f"NCCL error: {REMOTE}")
+    found = verdict(name, Observation(ranks))
     assert found.outcome == "error" and "socket transport" in found.cause

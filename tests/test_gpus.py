@@ -16,10 +16,11 @@ from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import build, cuda_builds, store
+from ddp_repros.launch.old_torch import gpu_selectors
 from ddp_repros.machine import gpus
 from ddp_repros.machine.reservation import reserve
-from ddp_repros.plan.jobs import Request
-from ddp_repros.run import request
+from ddp_repros.plan.box import require_gpus
+from ddp_repros.plan.request import Request
 from ddp_repros.run.agenda import default_workers
 
 STACK = Stack(name="any", pins={"torch": "2.16.0"})
@@ -109,7 +110,7 @@ def test_under_a_device_cgroup_indices_count_only_the_gpus_that_open(driver, mon
 def test_a_mig_instance_serves_only_alone(driver, setting, expected):
     driver(("GPU-a", ["MIG-x", pynvml.NVMLError_NotFound(), "MIG-y"]), "GPU-b", ("GPU-c", []))
     found = gpus.allowed(gpus.installed(), setting)
-    assert uuids(found) == list(gpus.selectors(found, "1.13.1")) == expected
+    assert uuids(found) == list(gpu_selectors("1.13.1", found)) == expected
     assert [gpu.name for gpu in found] == [f"Made-up {uuid[:3]}" for uuid in expected]
 
 
@@ -122,16 +123,16 @@ def test_a_lost_gpu_is_an_error_with_the_drivers_words(driver):
 def test_with_no_gpu_the_error_says_whether_they_are_hidden(driver, monkeypatch):
     driver()
     with pytest.raises(UserError, match="no NVIDIA GPU found;"):
-        request.require_gpus()
+        require_gpus()
     driver("GPU-a")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(UserError, match="CUDA_VISIBLE_DEVICES"):
-        request.require_gpus()
+        require_gpus()
 
 
 def test_a_cell_gets_uuids_unless_its_torch_cannot_count_them():
-    assert gpus.selectors(box(4)[2:], "2.0.1") == ("GPU-a2bc", "GPU-a3bc")
-    assert gpus.selectors(box(4)[2:], "1.13.1+cu117") == ("2", "3")
+    assert gpu_selectors("2.0.1", box(4)[2:]) == ("GPU-a2bc", "GPU-a3bc")
+    assert gpu_selectors("1.13.1+cu117", box(4)[2:]) == ("2", "3")
 
 
 @pytest.mark.parametrize(("present", "each"), [(1, 1), (2, 1), (2, 2), (3, 2), (8, 2), (8, 4), (8, 8)])
@@ -276,6 +277,7 @@ def test_a_build_needs_kernels_and_a_driver(monkeypatch, cuda, architectures, ca
 
 
 @pytest.mark.parametrize("name", [OLD, NEW])
+@pytest.mark.stack
 def test_what_is_foreseen_from_pins_is_what_the_installed_wheel_says(name):
     stack = matrix.load(ROOT / "matrix.yaml").stacks[name]
     with build.borrow(stack) as environment:

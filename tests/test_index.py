@@ -15,6 +15,8 @@ from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import build, pip_settings, releases, store, uv
 
+pytestmark = pytest.mark.index
+
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 STACK = Stack(name="t", python=PYTHON, date=datetime.date(2024, 6, 1), pins={"torch": "2.4.0"})
 UPLOADS = {"1.0": "2024-01-01T00:00:00Z", "2.0": "2025-01-01T00:00:00Z"}

@@ -1,5 +1,8 @@
 """Headers, the matrix, results files and options, as people write them."""
 
+import re
+from importlib.metadata import version
+
 import pytest
 import scripts
 
@@ -117,7 +120,7 @@ def test_the_digest_follows_code_and_signature_but_not_prose(project):
         (["run", "--python", "/absent/python"], "no such Python"),
         (["run", "--python", "/bin/false"], "not a working Python"),
         (["run", "--python", "x", "--stack", "y"], "cannot go with"),
-        (["run", "--record", "--", "--x"], "script arguments"),
+        (["run", "DDP900", "--record", "--", "--x"], "script arguments"),
         (["run", "--timeout", "0"], "timeout"),
         (["run", "--nodes", "3", "--ranks", "2"], "needs at least as many ranks"),
         (["run", "--stack", "torch-2.3.1-nccl-2.17.1"], "runs only DDP005, DDP006"),
@@ -129,7 +132,10 @@ def test_the_digest_follows_code_and_signature_but_not_prose(project):
         (["run", "--device", "cuda"], "cpu_matrix"),
         (["check", "numpy==2"], "unknown package"),
         (["check", "torch=2"], "neither a requirement"),
-        (["check", "torch==2.7.5"], "nearest: 2.7.1, 2.8.0"),
+        pytest.param(["check", "torch==2.7.5"], "nearest: 2.7.1, 2.8.0", marks=pytest.mark.index),
+        (["run", "--", "accelerate", "launch", "x.py"], "none is named.* `watch`"),
+        (["run", ".ci/run"], "not a Python script"),
+        (["run", "DDP900", "--launcher", "python"], "DDP900 is a repro"),
         (["bisect", "DDP900", "--package", "torch", "--from", "2.3", "--to", "2.1"], "must be older"),
         (["new", "a b"], "a slug is"),
         (["new", "case-900"], "has this slug already"),
@@ -139,7 +145,11 @@ def test_a_wrong_call_gets_one_message_and_status_2(cli, project, arguments, mes
     scripts.write(project, 900)
     done = cli(*arguments, env={"CUDA_VISIBLE_DEVICES": ""})
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
-    assert message in done.stderr
+    assert re.search(message, done.stderr)
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version").stdout == f"ddp-repros {version('ddp-repros')}\n"
 
 
 def test_two_repros_cannot_share_an_id(project):

@@ -5,21 +5,15 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 import scripts
-from conftest import ROOT
+from conftest import ROOT, wait_for
+
+pytestmark = pytest.mark.stack
 
 RUN = [sys.executable, "-m", "ddp_repros", "run"]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def marked(mark):
@@ -58,6 +52,7 @@ if not os.path.exists({str(tmp_path / "go")!r}):
         assert "Traceback" not in harness.stderr.read()
     assert harness.returncode != 0
     wait_for(lambda: not marked(str(tmp_path)))
+    assert not list(tmp_path.glob("ddp-*"))
 
     (tmp_path / "go").touch()
     done = subprocess.run([*command, "--json"], cwd=ROOT, capture_output=True, text=True)

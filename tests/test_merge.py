@@ -9,7 +9,7 @@ from conftest import ROOT
 from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue import repro
 from ddp_repros.commands import merge
-from ddp_repros.plan.jobs import Request
+from ddp_repros.plan.request import Request
 from ddp_repros.results import record
 from ddp_repros.results.cell import Cell, write_cells
 

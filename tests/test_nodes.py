@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
+import pytest
 import scripts
 from conftest import OLD
 
 from ddp_repros.results import record
+
+pytestmark = pytest.mark.stack
 
 NAMES = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE ROLE_RANK ROLE_WORLD_SIZE"
 LOOK = f"""

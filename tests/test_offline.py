@@ -45,7 +45,7 @@ def test_a_bundle_runs_in_shards_with_no_network_and_leaves_one_file_for_merge(c
     for shard in ("1/2", "2/2"):
         done = offline("DDP007", "DDP029", "--shard", shard, "-n", "2")
         assert done.returncode == 0 and "1 fail, 1 pass" in done.stdout, done.stderr
-    assert {path for path in files_of(new_python.parents[1]) - before if not path.name.startswith("facts-")} == set()
+    assert files_of(new_python.parents[1]) == before
 
     for script in (*ROOT.glob("repros/ddp007_*"), *ROOT.glob("repros/ddp029_*")):
         shutil.copy(script, project / "repros")

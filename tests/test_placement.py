@@ -16,7 +16,9 @@ from ddp_repros.environments import cuda_builds
 from ddp_repros.environments.environment import Environment
 from ddp_repros.launch import for_job
 from ddp_repros.plan.choice import Choice
-from ddp_repros.plan.jobs import Job, Request, plan
+from ddp_repros.plan.jobs import Job, plan
+from ddp_repros.plan.request import Request
+from ddp_repros.results import record
 
 STACK = Stack(name="any", pins={"torch": "2.16.0"})
 DEFAULTS = Choice(default_groups=["founding", "recent", "nccl"])
@@ -102,7 +104,7 @@ def test_no_gpu_is_twice_on_one_nccl_host_and_an_exclusive_one_is_never_shared(
 
 
 def skipped(gpus):
-    jobs = (job for each in repro.catalogue() if each.needs.device != "cpu" for job in plan(each, wanting(gpus)))
+    jobs = (job for each in repro.catalogue() if each.needs.device != "cpu" for job in plan([each], wanting(gpus)))
     return {job.name.removeprefix("any/") for job in jobs if job.obstacle}
 
 
@@ -116,7 +118,7 @@ def test_exclusive_gpus_skip_the_repros_that_put_two_processes_on_one():
 
 
 def test_a_fix_that_changes_the_backend_says_so_and_stays_beside_its_failure():
-    plain, _, gloo = plan(repro.find("DDP044"), wanting(box(1)))
+    plain, _, gloo = plan([repro.find("DDP044")], wanting(box(1)))
     assert (plain.backend, plain.placement.nodes, gloo.backend) == ("nccl", (2,), "gloo")
     assert gloo.key.unfixed == plain.key
 
@@ -124,9 +126,9 @@ def test_a_fix_that_changes_the_backend_says_so_and_stays_beside_its_failure():
 @pytest.mark.parametrize(("present", "ranks"), [(2, {2}), (3, {2, 3}), (8, {2, 8}), (16, {2})])
 def test_a_large_box_also_runs_on_all_its_gpus_what_allows_it(present, ranks):
     request = wanting(box(present), all_gpus_on="any")
-    assert {job.placement.ranks for job in plan(repro.find("DDP007"), request)} == ranks
-    assert {job.placement.ranks for job in plan(repro.find("DDP031"), request)} == {2}
-    assert {job.placement.ranks for job in plan(repro.find("DDP007"), request.replace(all_gpus_on="other"))} == {2}
+    assert {job.placement.ranks for job in plan([repro.find("DDP007")], request)} == ranks
+    assert {job.placement.ranks for job in plan([repro.find("DDP031")], request)} == {2}
+    assert {job.placement.ranks for job in plan([repro.find("DDP007")], request.replace(all_gpus_on="other"))} == {2}
 
 
 @pytest.mark.parametrize(("name", "is_set"), [("NVIDIA GeForce RTX 4090", True), ("NVIDIA H100 80GB HBM3", False)])
@@ -141,7 +143,7 @@ def suited(choice, gpus):
     def fits(stack):
         return not cuda_builds.mismatch(cuda_builds.usual_cuda(stack.order[0]), (), gpus)
 
-    chosen = choice.resolve(fits)
+    chosen = choice.resolve(fits, record.failing_on)
     return [stack.name for stack in chosen.stacks if fits(stack)], chosen.newest
 
 

@@ -1,7 +1,5 @@
 import errno
-import getpass
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
@@ -72,7 +70,7 @@ def test_other_hardware_ranks_nodes_and_a_shared_gpu_stay_apart(project):
     ],
 )
 def test_a_cell_is_compared_only_with_its_like(change):
-    script = repro.find(CELL.repro)
+    script = repro.load(FORMAT_1.with_name("gated.py"))
     assert compare.counterpart(CELL, script, [CELL]) == CELL
     assert compare.counterpart(CELL, script, [CELL.replace(**change)]) is None
 
@@ -119,17 +117,3 @@ def test_a_crash_that_becomes_an_exception_fails_differently():
 def test_evidence_that_is_not_utf_8_can_be_stored(tmp_path):
     write_cells(tmp_path / "cells.json", [CELL.replace(evidence=excerpt("no image caf\udce9.jpg"))])
     assert read_cells(tmp_path / "cells.json")[0].evidence == r"no image caf\udce9.jpg"
-
-
-def test_evidence_names_nobody(monkeypatch):
-    monkeypatch.setattr(getpass, "getuser", lambda: "user42")
-    monkeypatch.setattr(socket, "gethostname", lambda: "node7.corp.example")
-    text = excerpt(
-        'File "/home/user42/my env/lib/python3.11/site-packages/torch/nn/module.py", line 3\n'
-        "node7:12 [10.1.2.3]:2950 /data/secret/run.py cwd=/data/secret/x torchinductor_user42\n"
-        "https://me:pw@index.example/simple nvidia-cublas==12.1.3.1"
-    )
-    assert text == (
-        'File "torch/nn/module.py", line 3\n<host>:12 [<ip>]:2950 .../run.py cwd=.../x torchinductor_<user>\n'
-        "<address> nvidia-cublas==12.1.3.1"
-    )

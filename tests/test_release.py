@@ -37,10 +37,12 @@ def test_bisect_ends_on_neighbours_that_differ(outcomes):
     ("requirement", "base"),
     [("torch==2.16.0", "torch-2.15"), ("torch==2.4.0", "torch-2.3"), ("peft==0.5.0", "torch-2.0")],
 )
+@pytest.mark.index
 def test_a_release_is_held_against_the_newest_stack_below_it(requirement, base):
     assert Subject([requirement]).resolve()[0].name == base
 
 
+@pytest.mark.index
 def test_a_further_index_gives_the_named_package_and_moves_no_other(small, tmp_path):
     for name, version in [("torch", "9.0.dev1+cpu"), ("tqdm", "4.66.5"), ("numpy", "2.1.2")]:
         (tmp_path / name).mkdir()
@@ -52,6 +54,7 @@ def test_a_further_index_gives_the_named_package_and_moves_no_other(small, tmp_p
     assert not {name for name, (_, now) in derived.forced.items() if now}
 
 
+@pytest.mark.index
 def test_a_local_wheel_or_an_nccl_takes_the_place_of_the_stacks_own(small, tmp_path):
     wheel(tmp_path, "peft", "9.0a0", {})
     (file,) = tmp_path.glob("*.whl")
@@ -60,6 +63,7 @@ def test_a_local_wheel_or_an_nccl_takes_the_place_of_the_stacks_own(small, tmp_p
     assert (derived.stack.nccl_requirement, derived.forced) == ("nvidia-nccl-cu13==2.31.2", {})
 
 
+@pytest.mark.stack
 def test_check_runs_an_unrecorded_base_and_leads_with_what_changed(cli, small):
     scripts.write(small, 901, f"{PEFT}if not old:\n    {scripts.FAILS}")
     scripts.write(small, 902, scripts.FAILS)
@@ -80,6 +84,7 @@ def test_check_fails_when_nothing_was_compared(cli, project, new_python):
     assert done.returncode == 1 and "Nothing was compared" in done.stdout
 
 
+@pytest.mark.stack
 def test_bisect_finds_the_release_for_a_users_script(cli, small, tmp_path):
     script = scripts.plain(tmp_path / "mine.py", f"{PEFT}assert not old, 'too old'")
     done = cli("bisect", script, "--package", "peft", "--from", "0.21.2", "--to", "0.21.3", "--json")

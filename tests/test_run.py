@@ -14,6 +14,13 @@ from scripts import FAILS, FIX
 from ddp_repros.catalogue import matrix
 from ddp_repros.environments import build
 from ddp_repros.results import record
+from ddp_repros.results.cell import read_cells
+
+pytestmark = pytest.mark.stack
+
+
+# Under torchrun a rank's ancestors are its supervisor, the agent and the worker.
+KILL_WORKER, SLOW_LAUNCHER = "psutil.Process().parents()[2].kill()", "needs = { launcher = 'torchrun' }"
 
 
 def cells_of(done):
@@ -75,16 +82,6 @@ def test_a_stack_that_loads_another_nccl_is_not_recorded(cli, project, tmp_path)
     assert not record.everything()
 
 
-def test_a_script_with_no_header_runs_under_torchrun_in_an_unchanged_environment(cli, project, tmp_path, new_python):
-    (tmp_path / "data.txt").write_text("7")
-    scripts.plain(tmp_path / "my script.py", "assert open('data.txt').read() == sys.argv[2], 'not seven'")
-    done = cli("run", "my script.py", "--python", new_python, "--json", "--", "--n", "8", cwd=tmp_path)
-    cell = cells_of(done)["my script.py", None]
-    assert (cell["outcome"], cell["launcher"], cell["ranks"], done.returncode) == ("fail", "torchrun", 2, 1)
-    assert "AssertionError: not seven" in cell["evidence"]
-    assert cell["stack"].startswith("local-") and cell["versions"]["nccl"]
-
-
 def test_a_stack_that_cannot_be_built_is_an_error_and_the_others_run(cli, project):
     text = (project / "matrix.yaml").read_text()
     (project / "matrix.yaml").write_text(text.replace("stacks:\n", "stacks:\n  bad: {date: 2026-01-01, torch: 1.99}\n"))
@@ -101,6 +98,53 @@ def test_a_stack_that_cannot_take_a_step_shows_no_failure(cli, project, tmp_path
     (cell,) = json.loads(cli("run", "--python", new_python, "--json", env={"PYTHONPATH": str(tmp_path)}).stdout)
     assert (cell["outcome"], cell["cause"]) == ("error", None)
     assert "healthy DDP step" in cell["evidence"]
+
+
+def test_one_cells_trouble_costs_no_other_its_result(cli, project):
+    scripts.write(project, 901, f"import psutil\nif not rank: {KILL_WORKER}\ntime.sleep(999)", extra=SLOW_LAUNCHER)
+    scripts.write(project, 902, "raise RuntimeError('a' * 60)", signature="{ message = '(a+)+b' }")
+    scripts.write(project, 903, r"raise RuntimeError('the documented failure: caf\udce9')")
+    scripts.write(project, 904)
+    done = cli("run", "--stack", OLD, "-n", 2, "--timeout", 6, "--no-confirm", "--json")
+    died, endless, *others = cells_of(done).values()
+    assert (died["outcome"], died["evidence"]) == ("error", "the harness's worker died, with status -9")
+    assert endless["outcome"] == "error" and "backtracks" in endless["evidence"]
+    assert [cell["outcome"] for cell in others] == ["fail", "pass"]
+
+
+def test_a_repro_is_shielded_from_the_variables_that_would_change_its_verdict(cli, project):
+    scrubbed = ["TORCH_DISTRIBUTED_DEBUG", "ACCELERATE_USE_CPU", "PYTHONWARNINGS", "PYTHONPATH", "PET_NNODES"]
+    names = [*scrubbed, "NCCL_DEBUG", "GLOO_SOCKET_IFNAME", "WORLD_SIZE"]
+    right = [*[None] * len(scrubbed), "WARN", "lo", "2"]
+    scripts.write(project, 901, f"print('set: got=', list(map(os.environ.get, {names})), ' right=', {right}, sep='')")
+    given = dict.fromkeys(names, "default") | {"NCCL_DEBUG": "WARN"}
+    assert outcomes(cli("run", "--stack", OLD, "--no-confirm", "--json", env=given)) == {("DDP901", None): "pass"}
+
+
+def test_a_path_with_spaces_accents_and_bad_bytes_changes_no_verdict(cli, project, tmp_path):
+    scripts.write(project, 901, FAILS, extra=FIX)
+    scripts.write(project, 902, "if rank: dist.all_reduce(torch.ones(1))", signature="{ hang = ['ones', 'barrier'] }")
+    odd = project.rename(tmp_path / os.fsdecode("mes données ".encode() + b"\xff"))
+    done = cli("run", "--stack", OLD, "--record", "--json", env={"DDP_REPROS_ROOT": str(odd), "TMPDIR": str(odd)})
+    assert list(outcomes(done).values()) == ["fail", "pass", "fail"]
+    stored = "".join(path.read_text() for path in odd.glob("results/recorded/*.json"))
+    assert stored.count('"outcome"') == 3 and "donn" not in stored and "mes " not in stored
+
+
+@pytest.mark.parametrize(("launcher", "nodes"), [("warm", 1), ("torchrun", 2)])
+def test_no_port_of_a_cell_can_be_reached_from_another_host(cli, project, launcher, nodes):
+    body = """
+    import psutil
+    own = dist.TCPStore("localhost", 0, 1, True)
+    dist.barrier()
+    listening = [each.laddr for each in psutil.net_connections() if each.status == "LISTEN"]
+    ours = {each.laddr.port for each in psutil.Process().net_connections() if each.status == "LISTEN"}
+    ports = ours | {own.port, int(os.environ["MASTER_PORT"])}
+    print(f"addresses: got={sorted({each.ip for each in listening if each.port in ports})} right=['127.0.0.1']")
+    """
+    scripts.write(project, 901, body)
+    done = cli("run", "--launcher", launcher, "--nodes", nodes, "--json", env={"GLOO_SOCKET_IFNAME": "eth0"})
+    assert outcomes(done) == {("DDP901", None): "pass"}
 
 
 def test_a_flood_of_output_is_cut_and_its_checks_still_count(cli, project):
@@ -150,6 +194,7 @@ def test_pytest_collects_cells_and_selects_them_with_k(project):
     done = subprocess.run(command, cwd=project, capture_output=True, text=True)
     assert done.returncode == 0
     assert "1 passed, 1 xfailed" in done.stdout and "fixed by mend" in done.stdout
+    assert len(read_cells(next(project.glob("results/runs/*/cells.json")))) == 2
 
 
 def test_gpu_matrix_with_no_gpu_stops_before_any_download(tmp_path):

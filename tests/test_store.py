@@ -1,13 +1,17 @@
 """Building and eviction, with real uv on small stand-in wheels. No cell comes from them."""
 
 import os
+import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
+from conftest import wait_for
 from wheels import wheel
 
 from ddp_repros.catalogue.matrix import Stack
-from ddp_repros.environments import build, store
+from ddp_repros.environments import build, store, uv
 from ddp_repros.environments.derive import derive
 from ddp_repros.environments.releases import nearest, releases
 
@@ -72,6 +76,41 @@ def test_a_change_of_packages_touches_no_other_environment():
     ):
         assert [library(each) for each in (plain, overlaid, mended)] == ["2.18.1", "2.14.3", "2.18.1"]
         assert "nvidia-nccl-cu11" in overlaid.probe().packages.keys() - mended.probe().packages.keys()
+
+
+def test_build_makes_stacks_ahead_and_cache_shows_and_clears_them(cli, project):
+    stacks = "{good: {date: 2100-01-01, torch: 2.4.0}, bad: {date: 2100-01-01, torch: 2.99}}"
+    (project / "matrix.yaml").write_text(f"python: {PYTHON}\nstacks: {stacks}")
+    built = cli("build", "--group", "all", env={"DDP_REPROS_DISK_BUDGET": "99GB"})
+    assert built.returncode == 1 and "bad cannot be built" in built.stderr and "Building good" in built.stderr
+    assert [path.name.partition("-")[0] for path in store.kept()] == ["good"]
+    assert "GB  good-" in cli("cache").stdout and "good-" not in cli("cache", "--clear").stdout
+    assert store.kept() == []
+
+
+def test_a_build_that_is_killed_leaves_no_process_and_no_folder(tmp_path):
+    """A FIFO in a wheel's place holds uv for as long as nobody writes to it."""
+    os.mkfifo(held := tmp_path / "nvidia_nccl_cu12-2.99-py3-none-any.whl")
+    start = repr(stack(4, resolved=(f"nvidia-nccl-cu12 @ {held.as_uri()}",)))
+    imports = "from ddp_repros.environments.build import borrow; from ddp_repros.catalogue.matrix import Stack"
+    with subprocess.Popen([sys.executable, "-c", f"{imports}; borrow({start}).__enter__()"]) as harness:
+        child = wait_for(lambda: next((p for p in psutil.Process(harness.pid).children() if installs(p)), None))
+        assert store.kept()
+        harness.kill()
+    wait_for(lambda: not store.kept() and not installs(child))
+
+
+def installs(process):
+    with suppress(psutil.Error):
+        return "install" in process.cmdline()
+
+
+def test_a_stack_with_another_version_than_its_pin_is_found_out():
+    with build.borrow(stack(4)) as environment:
+        before = environment.facts(environment.state())
+        uv.call("pip", "install", "--python", environment.python, "torch==2.5.0")
+        after = environment.facts(environment.state())
+    assert (before.versions["torch"], after.versions["torch"]) == ("2.4.0", "2.5.0")
 
 
 def test_releases_come_from_the_configured_index():

@@ -4,9 +4,10 @@ import pytest
 from made_up import add_repro, box, cell, save
 
 from ddp_repros.catalogue import matrix
-from ddp_repros.plan.jobs import Request
+from ddp_repros.plan.request import Request
 from ddp_repros.results import compare
 from ddp_repros.results.history import Timeline, timeline_of
+from ddp_repros.run.ledger import Run
 from ddp_repros.run.runfolder import open_run
 from ddp_repros.views import recipe, summary
 
@@ -19,7 +20,7 @@ def screen(scripts, cells, recorded):
     by_id = {script.id: script for script in scripts}
     results = [compare.against_record(each, by_id[each.repro], recorded) for each in cells]
     with open_run(request) as folder:
-        return summary.of_run(folder, results, compare.objections(results)), folder.table_file.read_text()
+        return summary.of_run(Run(folder, results, compare.objections(results))), folder.table_file.read_text()
 
 
 def test_a_large_run_ends_with_one_screen_and_its_table_file_has_the_rest(project):

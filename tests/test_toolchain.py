@@ -66,6 +66,7 @@ def test_doctor_finds_them_with_their_remedies(machine):
     assert "python3.11-dev" in found[1].repair
 
 
+@pytest.mark.stack
 def test_a_cell_that_cannot_compile_is_a_skip_of_the_box_with_the_remedy(cli, project):
     scripts.write(project, 901, extra="needs = { compiler = { cpu = 'torch>=2.1' } }")
     scripts.write(project, 902, extra="needs = { compiler = { cpu = 'torch<2', cuda = 'torch' } }")

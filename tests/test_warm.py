@@ -6,6 +6,8 @@ import pytest
 import scripts
 from conftest import NEW, OLD
 
+pytestmark = pytest.mark.stack
+
 UNSEEDED = """
 import random, numpy
 draws = [None, None]

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Exit, Option
 
+from ddp_repros import __version__
 from ddp_repros.base.errors import UserError, explain
 
 app = typer.Typer(
@@ -20,6 +21,31 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_NO_SCRIPT = (
+    "what follows -- goes to a script, and none is named: write `ddp-repros run SCRIPT.py -- ARGUMENTS`."
+    " To run a whole command as it stands is the work of `watch`, which this release does not have"
+)
+
+
+def _positive(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds > 0:
+        raise UserError(f"--timeout {seconds:g}: write a number of seconds above 0")
+    return seconds
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"ddp-repros {__version__}")
+        raise Exit()
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", help="Print the version.", callback=_version)] = False,
+) -> None:
+    pass
+
+
 Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
 Names = Annotated[list[str] | None, Argument(metavar="[ID|FILE]...", help="By default, every repro.")]
 Stacks = Annotated[list[str] | None, Option("--stack", metavar="NAME", help="A stack of matrix.yaml; may be repeated.")]
@@ -29,9 +55,7 @@ Device = Annotated[Literal["cpu", "cuda"], Option(help="cpu is gloo, and cuda is
 Ranks = Annotated[int | None, Option(min=1, max=1024, help="The rank count, for the repros that allow it.")]
 Workers = Annotated[int | None, Option("--workers", "-n", min=1, help="Cells at a time.")]
 Record = Annotated[bool, Option("--record", help="Write the cells to results/recorded.")]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for each cell.")]
-
-
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for each cell.", callback=_positive)]
 Id = Annotated[str, Argument(metavar="ID")]
 Slurm = Annotated[str | None, Option(help="With --slurm.")]
 
@@ -62,7 +86,10 @@ def run(
     device: Device = "cpu",
     ranks: Ranks = None,
     nodes: Annotated[int | None, Option(min=1, max=64, help="Spread the ranks over this many torchrun agents.")] = None,
-    launcher: Annotated[Literal["warm", "torchrun"] | None, Option(help="By default warm for repros.")] = None,
+    launcher: Annotated[
+        Literal["warm", "torchrun", "python"] | None,
+        Option(help="By default warm for a repro, and torchrun for a script."),
+    ] = None,
     workers: Workers = None,
     timeout: Timeout = None,
     record: Record = False,
@@ -84,18 +111,35 @@ def run(
     default_repro: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:
     """Run repros, or a script of your own, with every fix. What follows -- goes to the script."""
+    if context.obj and not names:
+        raise UserError(_NO_SCRIPT)
+    if dry_run and slurm:
+        raise UserError("--dry-run plans for this machine, so it cannot go with --slurm; run it on a node")
+    if not slurm and any([partition, account, gpus, time]):
+        raise UserError("--partition, --account, --gpus and --time go with --slurm")
     from ddp_repros.commands import run as command
+    from ddp_repros.plan.choice import Choice
+    from ddp_repros.plan.request import Options
+    from ddp_repros.run.slurm.submission import Cluster
 
-    choice = command.Choice(names or default_repro or [], stack or [], group or [], python, shard, default_group or [])
-    options: dict[str, object] = {"device": device, "ranks": ranks, "nodes": nodes, "launcher": launcher}
-    options |= {"timeout": timeout, "out": str(out.absolute()) if out else None}
-    options |= {"arguments": context.obj, "record": record, "confirm": confirm, "only_missing": missing}
+    choice = Choice(names or default_repro or [], stack or [], group or [], python, shard, default_group or [])
+    options = Options(
+        device=device,
+        ranks=ranks,
+        nodes=nodes,
+        launcher=launcher,
+        arguments=context.obj,
+        timeout=timeout,
+        confirm=confirm,
+        record=record,
+        only_missing=missing,
+        out=str(out.absolute()) if out else None,
+    )
     if dry_run:
-        if slurm:
-            raise UserError("--dry-run plans for this machine, so it cannot go with --slurm; run it on a node")
         raise Exit(command.dry_run(choice, options, workers, json))
-    cluster = {"partition": partition, "account": account, "gpus": gpus, "minutes": time}
-    raise Exit(command.main(choice, options, slurm=slurm, cluster=cluster, workers=workers, fresh=fresh, json=json))
+    if slurm:
+        raise Exit(command.on_slurm(choice, options, Cluster(partition, account, gpus, time), workers, fresh, json))
+    raise Exit(command.here(choice, options, workers, fresh, json))
 
 
 @app.command()
@@ -112,9 +156,10 @@ def check(
 ) -> None:
     """Compare a release with the newest recorded stack below it, in Markdown."""
     from ddp_repros.commands import check
+    from ddp_repros.plan.request import Options
 
     subject = check.Subject(requirements or [], python, index, against)
-    raise Exit(check.main(subject, repro or [], device=device, ranks=ranks, workers=workers, json=json))
+    raise Exit(check.main(subject, repro or [], Options(device=device, ranks=ranks), workers, json))
 
 
 @app.command()
@@ -133,8 +178,9 @@ def bisect(
 ) -> None:
     """Find the two adjacent releases between which an outcome changes. What follows -- goes to the script."""
     from ddp_repros.commands import bisect
+    from ddp_repros.plan.request import Options
 
-    options = {"device": device, "ranks": ranks, "timeout": timeout, "record": record, "arguments": context.obj}
+    options = Options(device=device, ranks=ranks, timeout=timeout, record=record, arguments=context.obj)
     raise Exit(bisect.main(name, package, start, end, stack, options, json))
 
 
@@ -199,9 +245,11 @@ def parity(
     workers: Workers = None,
 ) -> None:
     """Run every cell under both launchers, and compare."""
-    from ddp_repros.commands import parity, run
+    from ddp_repros.commands import parity
+    from ddp_repros.plan.choice import Choice
+    from ddp_repros.plan.request import Options
 
-    raise Exit(parity.main(run.Choice(names or [], stack or [], group or [], python), device, workers))
+    raise Exit(parity.main(Choice(names or [], stack or [], group or [], python), Options(device=device), workers))
 
 
 @app.command()

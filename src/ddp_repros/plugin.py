@@ -1,10 +1,8 @@
 """The pytest plugin: `pytest repros -n 2 --stack torch-2.3`. It stays idle unless a repro is among the arguments."""
 
 import os
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -40,43 +38,45 @@ def _repro_files(config: pytest.Config) -> list[Path]:
     return found
 
 
-def _oversee(config: pytest.Config, files: list[Path], cleanup: ExitStack) -> Any:
+def _lead(config: pytest.Config, files: list[Path], cleanup: ExitStack) -> None:
+    from ddp_repros.base.lifetime import scratch_folder
+    from ddp_repros.commands.pytest_items import Cells
+    from ddp_repros.commands.pytest_session import Session
     from ddp_repros.plan.choice import Choice
+    from ddp_repros.plan.request import Options
     from ddp_repros.run import request, runfolder
-    from ddp_repros.schedule.overseer import Overseer
 
     option = config.option
     choice = Choice(list(map(str, files)), option.stack, option.group, option.python, by_repro=len(files) == 1)
-    options = {name: getattr(option, name) for name in ("device", "ranks", "nodes", "launcher", "record")}
-    wanted = request.of_choice(choice, **options)
+    given = {name: getattr(option, name) for name in ("device", "ranks", "nodes", "launcher", "record")}
+    wanted = request.of_choice(choice, Options.parse(given, "options"))
     # pytest has --lf and --stepwise for going on after an interruption.
     folder = cleanup.enter_context(runfolder.open_run(wanted, fresh=True))
-    option.xmlpath = option.xmlpath or str(folder.path / "junit.xml")
-    scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ddp-", ignore_cleanup_errors=True))
-    return Overseer(folder, Path(scratch))
+    scratch = cleanup.enter_context(scratch_folder())
+    config.pluginmanager.register(Session(config, folder, scratch))
+    config.pluginmanager.register(Cells(folder, scratch))
+
+
+def _work(config: pytest.Config, folder: Path, scratch: Path) -> None:
+    """In a worker of xdist."""
+    from ddp_repros.base.lifetime import die_with
+    from ddp_repros.commands.pytest_items import Cells
+    from ddp_repros.run.runfolder import RunFolder
+
+    die_with(os.getppid())
+    (scratch / f"{os.getpid()}.worker").touch()
+    config.pluginmanager.register(Cells(RunFolder(folder), scratch))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    handed: Any = getattr(config, "workerinput", {}).get("ddp_repros")
-    overseer = config.pluginmanager.get_plugin("ddp-repros-overseer")
-    if not (handed or overseer or hasattr(config, "workerinput")) and (files := _repro_files(config)):
+    if hasattr(config, "workerinput"):
+        if handed := config.workerinput.get("ddp_repros"):
+            _work(config, *(Path(os.fsdecode(path)) for path in handed))
+    elif files := _repro_files(config):
         cleanup = ExitStack()
         config.add_cleanup(cleanup.close)
         try:
-            overseer = _oversee(config, files, cleanup)
+            _lead(config, files, cleanup)
         except (UserError, OSError) as error:
             raise pytest.UsageError(explain(error)) from None
-        config.pluginmanager.register(overseer)
-    if not (handed or overseer):
-        return
-    from ddp_repros.base.lifetime import die_with
-    from ddp_repros.run.runfolder import RunFolder
-    from ddp_repros.schedule.items import Cells
-
-    if overseer:
-        cells = Cells(overseer.folder, overseer.scratch, list(overseer.jobs))
-    else:
-        die_with(os.getppid())
-        cells = Cells(RunFolder(Path(handed["folder"])), Path(handed["scratch"]), handed["jobs"])
-    config.pluginmanager.register(cells)

@@ -1,5 +1,6 @@
 """The base of every validated, frozen value."""
 
+import json
 import re
 from typing import Any, Literal, Self
 
@@ -27,6 +28,10 @@ class Model(BaseModel):
             key = ".".join(str(part) for part in fault["loc"] if not re.match(r"constrained-|tuple\[", str(part)))
             problem = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"]
             raise UserError(": ".join(filter(None, [str(place), key, problem.removeprefix("Value error, ")]))) from None
+
+    def as_json(self) -> str:
+        """Unlike pydantic's own, this takes a path that is not UTF-8."""
+        return json.dumps(self.model_dump(), default=str)
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, Field, create_model
 
@@ -47,6 +49,12 @@ class Stack(Model):
             return (*self.resolved, *self.extras)
         pins = (f"{name}=={version}" for name, version in self.pins.items())
         return (*pins, *companions(self.order[0]), *self.extras)
+
+    def rules_out(self, requirement: str) -> bool:
+        """Whether it pins that package to another version."""
+        wanted = Requirement(requirement)
+        pin = self.pins.get(canonicalize_name(wanted.name))
+        return pin is not None and not wanted.specifier.contains(pin, prereleases=True)
 
     def takes(self, repro_id: str) -> bool:
         return not self.repros or repro_id in self.repros

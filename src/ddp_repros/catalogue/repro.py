@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from ddp_repros.base.errors import UserError, unknown
 from ddp_repros.base.files import read_source
-from ddp_repros.catalogue import script
+from ddp_repros.base.words import printable
+from ddp_repros.catalogue import script, users_script
 from ddp_repros.catalogue.digest import digest
 from ddp_repros.catalogue.header import Fix, Header, Needs
 from ddp_repros.catalogue.packages import PACKAGES, with_those_brought
@@ -31,10 +32,12 @@ class Repro:
     source: str
     header: Header | None
     metadata: dict[str, Any]
+    # What a user's script declares. A repro's own pins are for running it by hand.
+    dependencies: tuple[str, ...] = ()
 
     @property
     def id(self) -> str:
-        return self.header.id if self.header else str(self.path)
+        return self.header.id if self.header else printable(str(self.path))
 
     @property
     def slug(self) -> str:
@@ -70,6 +73,10 @@ class Repro:
     def has_changed(self) -> bool:
         return not self.path.is_file() or read_source(self.path) != self.source
 
+    @cached_property
+    def starts_own_ranks(self) -> bool:
+        return not self.header and users_script.starts_own_ranks(self.source)
+
     @property
     def compiles(self) -> bool:
         return "torch.compile(" in self.source
@@ -101,9 +108,11 @@ class Repro:
 
 def load(path: Path) -> Repro:
     source = read_source(path)
-    metadata = script.metadata(path, source)
-    header = Header.parse(metadata["tool"]["ddp-repros"], f"{path}: header") if metadata else None
-    return Repro(path, source, header, metadata or {})
+    if metadata := script.metadata(path, source):
+        return Repro(path, source, Header.parse(metadata["tool"]["ddp-repros"], f"{path}: header"), metadata)
+    users_script.require_python(path, source)
+    block = users_script.Block.parse(script.block(path, source), f"{path}: header")
+    return Repro(path, source, None, {}, block.dependencies)
 
 
 def _distinct(repros: Iterable[Repro]) -> list[Repro]:

@@ -23,19 +23,25 @@ def slug(path: Path) -> str:
     return re.sub(r"(?i)^ddp\d+_", "", path.stem).replace("_", "-")
 
 
+def block(path: Path, source: str) -> dict[str, Any]:
+    """The PEP 723 block, which is empty if there is none."""
+    if not (found := _BLOCK.search(source)):
+        return {}
+    # The padding makes TOML's line numbers the file's.
+    padding = "\n" * source.count("\n", 0, found.start(1))
+    try:
+        return tomllib.loads(padding + re.sub(r"(?m)^# ?", "", found[1]))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path}: bad header: {error}") from None
+
+
 def metadata(path: Path, source: str) -> dict[str, Any] | None:
     """The PEP 723 block of a script that has a `[tool.ddp-repros]` table; None for any other script."""
     if not TABLE.search(source):
         return None
-    block = _BLOCK.search(source)
-    if not block:
+    if not _BLOCK.search(source):
         raise UserError(f"{path}: [tool.ddp-repros] must stand in comment lines between '# /// script' and '# ///'")
-    # The padding makes TOML's line numbers the file's.
-    padding = "\n" * source.count("\n", 0, block.start(1))
-    try:
-        data = tomllib.loads(padding + re.sub(r"(?m)^# ?", "", block[1]))
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path}: bad header: {error}") from None
+    data = block(path, source)
     if not isinstance(data.get("tool"), dict) or "ddp-repros" not in data["tool"]:
         raise UserError(f"{path}: the block has no table spelt [tool.ddp-repros]")
     return data

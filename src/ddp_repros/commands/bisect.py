@@ -1,107 +1,15 @@
 """`bisect`."""
 
 import json
-from dataclasses import dataclass, field
-from typing import Any
-
-from packaging.version import Version
 
 from ddp_repros.base.errors import UserError
-from ddp_repros.catalogue import matrix
-from ddp_repros.catalogue.matrix import Stack
-from ddp_repros.catalogue.repro import Repro, find
+from ddp_repros.catalogue.repro import find
 from ddp_repros.environments import uv
-from ddp_repros.environments.derive import derive, distribution
-from ddp_repros.environments.releases import releases
-from ddp_repros.release import bisect
-from ddp_repros.release.subject import existing_version, package_named, version_named
-from ddp_repros.results import record
-from ddp_repros.results.cell import Cell
-from ddp_repros.run import request
-from ddp_repros.schedule import run as schedule
+from ddp_repros.plan.request import Options
+from ddp_repros.release.subject import package_named
+from ddp_repros.release.trials import find_boundary
 from ddp_repros.views import release
 from ddp_repros.views.progress import say
-
-
-@dataclass
-class _Trials:
-    """The script on one base stack, with one package moved."""
-
-    repro: Repro
-    package: str
-    base: Stack
-    options: dict[str, Any]
-    cells: dict[str, Cell] = field(default_factory=dict)
-    passed_over: dict[str, str] = field(default_factory=dict)
-
-    def outcome(self, version: str) -> str | None:
-        try:
-            same = self.base.pins.get(self.package) == version
-            stack = self.base if same else derive(self.base, {self.package: version}).stack
-        except uv.BuildError as error:
-            self.passed_over[version] = f"cannot be installed: {error}"
-        else:
-            # One cell a stack gains nothing from a warm start.
-            wanted = request.make([self.repro], [stack], fixes=False, launcher="torchrun", **self.options)
-            (cell,) = schedule.run(wanted, fresh=True, say=lambda _: None).cells
-            if cell.outcome in ("pass", "fail"):
-                self.cells[version] = cell
-                say(f"{self.package} {version}: {cell.outcome}")
-                return cell.outcome
-            self.passed_over[version] = f"{cell.outcome}: {cell.headline}"
-        say(f"{self.package} {version}: stepping round it; {self.passed_over[version]}")
-        return None
-
-
-def _starting_point(
-    repro: Repro, package: str, start: str | None, end: str | None, device: str, known: matrix.Matrix
-) -> tuple[str | None, str | None, list[Stack], list[str]]:
-    """The ends, the stacks to take the other packages from, and warnings."""
-    # A CPU record is a fair first guess for CUDA: both ends are run in any case.
-    cells = [cell for cell in record.current(repro) if cell.stack in known.stacks]
-    cells = [cell for cell in cells if cell.device == device] or cells
-    changes = [
-        (low, high)
-        for low, high in bisect.recorded_changes(cells, package)
-        if (not start or Version(high.versions[package]) > Version(start))
-        and (not end or Version(low.versions[package]) < Version(end))
-    ]
-    if not changes:
-        failing = [known.stacks[cell.stack] for cell in cells if cell.outcome == "fail" and not cell.fix]
-        pinned = [stack.pins[package] for stack in known.stacks.values() if package in stack.pins]
-        base = max(failing, key=lambda stack: stack.recency, default=known.newest)
-        return start or min(pinned, key=Version, default=None), end, [base], []
-    spans = [f"{low.versions[package]} to {high.versions[package]}" for low, high in changes]
-    warnings = [f"The record shows {len(spans)} changes ({', '.join(spans)}); this finds one."] * (len(spans) > 1)
-    low, high = changes[-1]
-    # Libraries mostly run on a later torch than their own, and seldom on an earlier one.
-    bases = [known.stacks[cell.stack] for cell in ((low, high) if package == "torch" else (high, low))]
-    ends = [Version(cell.versions[package]).public for cell in (low, high)]
-    return start or ends[0], end or ends[1], bases, warnings
-
-
-def _bisect(
-    repro: Repro, package: str, start: str | None, end: str | None, stack: str | None, options: dict[str, Any]
-) -> tuple[bisect.Boundary | None, _Trials, list[str]]:
-    known, given = matrix.load(), [each for each in (start, end) if each]
-    if len(given) == 2 and not version_named(given[0]) < version_named(given[1]):
-        raise UserError(f"--from {start} must be older than --to {end}")
-    given = [str(version_named(each)) for each in given]
-    start, end, bases, warnings = _starting_point(repro, package, start, end, options["device"], known)
-    for warning in warnings:
-        say(f"Warning: {warning}")
-    for base in known.select([stack]) if stack else bases:
-        on_index = distribution(package, base)
-        for version in given:
-            existing_version(on_index, f"=={version}", base.python)
-        versions = releases(on_index, base.python, start, end)
-        if len(versions) < 2:
-            raise UserError(f"fewer than two releases of {package} lie in this range")
-        say(f"{len(versions)} releases of {package}, {versions[0]} to {versions[-1]}; the rest as in {base.name}.")
-        trials = _Trials(repro, package, base, options)
-        if boundary := bisect.search(versions, trials.outcome):
-            break
-    return boundary, trials, warnings
 
 
 def main(
@@ -110,12 +18,12 @@ def main(
     start: str | None,
     end: str | None,
     stack: str | None,
-    options: dict[str, Any],
+    options: Options,
     as_json: bool,
 ) -> int:
     repro, package = find(name), package_named(package)
     try:
-        boundary, trials, warnings = _bisect(repro, package, start, end, stack, options)
+        boundary, trials, warnings = find_boundary(repro, package, start, end, stack, options, say)
     except uv.BuildError as error:
         raise UserError(str(error)) from None
     paragraph = release.bisected(repro, package, boundary, trials.cells)

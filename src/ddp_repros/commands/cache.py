@@ -30,12 +30,12 @@ def build(names: Sequence[str], groups: Sequence[str]) -> int:
         say(f"Building {stack.name}")
         try:
             with builds.borrow(stack) as environment:
-                builds.facts(environment)
+                environment.facts(environment.state())
                 if stack.date and not builds.is_dated(stack):
                     say(f"{stack.name}: {builds.UNDATED}")
                 for repair in repairs:
                     with builds.borrow(stack, repair) as repaired:
-                        builds.facts(repaired)
+                        repaired.facts(repaired.state())
         except uv.BuildError as error:
             say(f"{stack.name} cannot be built: {error}")
     folders = {stack.name: [builds.location(stack, repair) for repair in [(), *repairs]] for stack in stacks}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.words import count
-from ddp_repros.plan.jobs import Request
 from ddp_repros.results import record
 from ddp_repros.results.cell import read_cells
 from ddp_repros.results.merge import Offer, merge
@@ -18,7 +17,7 @@ def _require_plain(folder: RunFolder) -> None:
     if not folder.request_file.exists():
         return
     try:
-        request = Request.model_validate_json(folder.request_file.read_text(encoding="utf-8-sig"))
+        request = folder.request
     except ValueError:
         raise UserError(f"{folder.request_file}: truncated, or not a run's request") from None
     if request.arguments or not request.confirm:

@@ -1,12 +1,14 @@
 """`parity`."""
 
 from ddp_repros.plan.choice import Choice
+from ddp_repros.plan.request import Options
 from ddp_repros.run import parity, request
+from ddp_repros.views.progress import Lines, say
 
 
-def main(choice: Choice, device: str, workers: int | None) -> int:
-    wanted = request.of_choice(choice, device=device).replace(all_gpus_on=None)
-    warm, torchrun = (parity.run_side(wanted, launcher, workers) for launcher in ("warm", "torchrun"))
+def main(choice: Choice, options: Options, workers: int | None) -> int:
+    wanted = request.of_choice(choice, options).replace(all_gpus_on=None)
+    warm, torchrun = (parity.run_side(wanted, launcher, workers, Lines(say)) for launcher in ("warm", "torchrun"))
     found = parity.disagreements(warm, torchrun)
     judged = sum(cell.outcome in ("pass", "fail") and cell.launcher == "warm" for cell in warm.cells.values())
     for disagreement in found:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from ddp_repros.diagnosis.log import Line, Log, Quote, shorten
 from ddp_repros.diagnosis.loose import loosened
-from ddp_repros.judge.verdict import PEER_LOST
+from ddp_repros.judge.failure import PEER_LOST
 from ddp_repros.launch.hang import WATCHDOG
 
 _TRACEBACK = "traceback(mostrecentcalllast)"

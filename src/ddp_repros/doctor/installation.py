@@ -64,7 +64,7 @@ class _ReadOnly(Environment):
 
     def variables(self) -> dict[str, str]:
         variables = super().variables() | {"PYTHONDONTWRITEBYTECODE": "1"}
-        return {key: value for key, value in variables.items() if key not in ("PYTHONPYCACHEPREFIX", "PYTHONSAFEPATH")}
+        return {key: value for key, value in variables.items() if key != "PYTHONPYCACHEPREFIX"}
 
 
 def inspect(python: Path) -> Installation:

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.fingerprint import fingerprint
+from ddp_repros.base.lifetime import removed_if_killed
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import store, uv
-from ddp_repros.environments.environment import Environment, Facts
+from ddp_repros.environments.environment import Environment
 
 UNDATED = "the index gives no upload dates, so only the pins of matrix.yaml hold, and other packages are the newest"
 # In an environment that was built without its stack's date.
@@ -31,7 +32,7 @@ def location(stack: Stack, reinstall: tuple[str, ...] = ()) -> Path:
     wheels = [Path(line.partition("@ file://")[2]) for line in stack.resolved if "@ file://" in line]
     stamps = [wheel.stat().st_mtime_ns for wheel in wheels if wheel.exists()]
     key = fingerprint(stack.python, stack.requirements, stack.nccl, uv.options(stack), uv.settings(), reinstall, stamps)
-    return store.folder() / f"{stack.name}{'-fixed' * bool(reinstall)}-{key}"
+    return store.folder() / (f"{stack.name}-fixed-{key}" if reinstall else f"{stack.name}-{key}")
 
 
 def is_built(folder: Path) -> bool:
@@ -51,7 +52,9 @@ def is_dated(stack: Stack) -> bool:
 
 
 def _pins(stack: Stack) -> list[str]:
-    return list(stack.resolved) or uv.resolve(stack.requirements, stack.python, uv.options(stack))
+    if stack.resolved and not stack.extras:
+        return list(stack.resolved)
+    return uv.resolve(stack.requirements, stack.python, uv.options(stack))
 
 
 def _resolves(stack: Stack) -> bool:
@@ -96,7 +99,7 @@ def _create(stack: Stack, folder: Path, building: int) -> list[str]:
 def _repair(stack: Stack, folder: Path, building: int, patterns: tuple[str, ...]) -> list[str]:
     """Apply a change of packages to a copy. uv replaces a file and never writes into it, so links are safe."""
     original = location(stack)
-    skipped = shutil.ignore_patterns(store.MANIFEST, "facts-*.json", "caches", ".lock")
+    skipped = shutil.ignore_patterns(store.MANIFEST, "caches", ".lock")
     shutil.copytree(
         original,
         folder,
@@ -122,7 +125,8 @@ def _build(stack: Stack, folder: Path, reinstall: tuple[str, ...]) -> None:
             return
         shutil.rmtree(folder, ignore_errors=True)
         try:
-            pins = _repair(stack, folder, building, reinstall) if reinstall else _create(stack, folder, building)
+            with removed_if_killed(folder, [building]):
+                pins = _repair(stack, folder, building, reinstall) if reinstall else _create(stack, folder, building)
             write_atomically(folder / store.MANIFEST, "\n".join(pins))
         except (uv.BuildError, OSError):
             shutil.rmtree(folder, ignore_errors=True)
@@ -141,14 +145,3 @@ def borrow(stack: Stack, reinstall: tuple[str, ...] = ()) -> Iterator[Environmen
             _build(stack, folder, needed(stack, reinstall))
         (folder / store.MANIFEST).touch()
         yield Environment(folder / "bin" / "python", ours=True)
-
-
-def facts(environment: Environment) -> Facts:
-    """Remembered for an environment of ours, under the variables that decide which NCCL is loaded."""
-    if not environment.ours:
-        return environment.probe()
-    key = fingerprint(os.environ.get("LD_LIBRARY_PATH"), os.environ.get("LD_PRELOAD"), list(Facts.model_fields))
-    memo = environment.python.parents[1] / f"facts-{key}.json"
-    if not memo.exists():
-        write_atomically(memo, environment.probe().model_dump_json())
-    return Facts.model_validate_json(memo.read_text())

@@ -94,7 +94,7 @@ def why_unfit(stack: Stack, gpus: Sequence[Gpu], ask_index: bool = True) -> str 
     try:
         if not stack.interpreter:
             return _by_pins(stack, gpus, ask_index)
-        facts = Environment(stack.interpreter, ours=False).probe()
+        facts = Environment(stack.interpreter, ours=False).facts(stack.state or "")
     except uv.BuildError:
         # The build meets this again, and reports it as an error of the stack's cells.
         return None

@@ -1,9 +1,11 @@
 """An interpreter that is ready for cells, and what it has."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +14,28 @@ from packaging.utils import canonicalize_name
 
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
+from ddp_repros.base.files import write_atomically
 from ddp_repros.base.fingerprint import fingerprint
+from ddp_repros.base.lifetime import dying_with_us
 from ddp_repros.base.model import Model
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.environments.uv import BuildError
 
-_OUTER_JOB = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|(MASTER|TORCHELASTIC|PET|PMI|OMPI|PYTEST)_.*")
-_OUTER_PYTHON = re.compile(r"PYTHON(PATH|HOME|DONTWRITEBYTECODE|PYCACHEPREFIX|SAFEPATH)|VIRTUAL_ENV")
-_STEERING = re.compile(r"LD_(PRELOAD|LIBRARY_PATH)|PYTHON(PATH|HOME)|(NCCL|GLOO|PYTORCH)_.*")
+_OUTER_JOB = re.compile(
+    r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|(MASTER|TORCHELASTIC|PET|PMI|OMPI|PYTEST)_.*|PYTHONSAFEPATH"
+)
+_OUTER_PYTHON = re.compile(r"PYTHON(PATH|HOME|DONTWRITEBYTECODE|PYCACHEPREFIX)|VIRTUAL_ENV")
+# CUDA_VISIBLE_DEVICES is not among them: a request holds its GPUs.
+_STEERING = re.compile(
+    r"LD_(PRELOAD|LIBRARY_PATH)|PYTHON(PATH|HOME)|CC|CXX|CUDA_(?!VISIBLE_DEVICES).*"
+    r"|(NCCL|GLOO|PYTORCH|TRITON|MKL|HF|TRANSFORMERS)_.*"
+)
+
+
+def steering(variables: Mapping[str, str]) -> dict[str, str]:
+    """Those that reach a repro, and can change what it loads or does."""
+    return {key: value for key, value in variables.items() if _STEERING.fullmatch(key)}
 
 
 class Facts(Model):
@@ -56,6 +71,8 @@ class Environment:
     python: Path
     # False for a user's environment, into which nothing is written.
     ours: bool
+    # For a user's script, whose PYTHONPATH holds even in an environment of ours.
+    is_for_user: bool = False
 
     @property
     def caches(self) -> Path:
@@ -68,6 +85,8 @@ class Environment:
         variables = {key: value for key, value in os.environ.items() if not _OUTER_JOB.fullmatch(key)}
         if self.ours:
             variables = {key: value for key, value in variables.items() if not _OUTER_PYTHON.fullmatch(key)}
+            if self.is_for_user and "PYTHONPATH" in os.environ:
+                variables["PYTHONPATH"] = os.environ["PYTHONPATH"]
         else:
             variables.pop("PYTHONDONTWRITEBYTECODE", None)
             variables["PYTHONPYCACHEPREFIX"] = str(self.caches / "bytecode")
@@ -84,6 +103,7 @@ class Environment:
                 encoding="utf-8",
                 errors="replace",
                 timeout=600,
+                preexec_fn=dying_with_us(),
             )
         except subprocess.TimeoutExpired:
             raise BuildError(f"{self.python} did not answer in 10 minutes") from None
@@ -94,12 +114,26 @@ class Environment:
         return answer
 
     def probe(self) -> Facts:
-        return Facts.model_validate_json(self.report("probe.py"))
+        return Facts.model_validate(json.loads(self.report("probe.py")))
 
     def state(self) -> str:
-        """Changes with what is installed, with the libraries' own files, and with the variables that steer them."""
-        steering = {key: value for key, value in self.variables().items() if _STEERING.fullmatch(key)}
-        return fingerprint(self.report("state.py", *PACKAGES, "nvidia"), steering)
+        """Changes with what is installed and with the variables that steer it; in a user's, with its code too."""
+        if self.ours:
+            installed = str(sorted(path.name for path in self.python.parents[1].glob("lib/*/site-packages/*-info")))
+        else:
+            installed = self.report("state.py", *PACKAGES, "nvidia")
+        return fingerprint(installed, steering(self.variables()))
+
+    def facts(self, state: str) -> Facts:
+        """Remembered for as long as the state holds, since finding them out takes an import of torch."""
+        memo = self.caches / f"facts-{fingerprint(state, list(Facts.model_fields))}.json"
+        if memo.exists():
+            return Facts.model_validate(json.loads(memo.read_text()))
+        facts = self.probe()
+        # What breaks an import may lie outside the environment, and be mended there.
+        if not facts.import_error:
+            write_atomically(memo, facts.as_json())
+        return facts
 
 
 def existing(python: str) -> Environment:
@@ -115,7 +149,8 @@ def existing_stack(python: str) -> Stack:
     """Named after its versions, never its path, so that its cells can be recorded."""
     environment = existing(python)
     try:
-        facts, state = environment.probe(), environment.state()
+        state = environment.state()
+        facts = environment.facts(state)
     except BuildError as error:
         raise UserError(f"--python: {error}") from None
     if "torch" not in facts.packages:

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from packaging.utils import canonicalize_name
 from platformdirs import site_config_path, user_config_path
 
 from ddp_repros.base import paths
+from ddp_repros.base.lifetime import dying_with_us, scratch_folder
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import pip_settings
 
@@ -34,7 +34,7 @@ def _program() -> str:
 
 
 def call(*arguments: str | Path, stdin: str = "", lock: int | None = None) -> str:
-    """uv inherits `lock`, so that it stays held if the harness is killed while uv is still writing."""
+    """uv inherits `lock`, so that it stays held until uv has followed a killed harness."""
     cache = paths.cache()
     cache.mkdir(parents=True, exist_ok=True)
     variables = _from_pip() | {key: value for key, value in os.environ.items() if not _IGNORED.fullmatch(key)}
@@ -51,6 +51,7 @@ def call(*arguments: str | Path, stdin: str = "", lock: int | None = None) -> st
         env=variables,
         cwd=cache,
         pass_fds=() if lock is None else (lock,),
+        preexec_fn=dying_with_us(),
     )
     if done.returncode:
         raise BuildError("uv: " + " ".join(done.stderr.split()))
@@ -84,7 +85,10 @@ def options(stack: Stack) -> list[str]:
     if not stack.date:
         return list(stack.uv_options)
     # Both are pinned exactly, and come from an index with no upload dates under UV_TORCH_BACKEND.
-    exempt = [f"--exclude-newer-package={name}=false" for name in ("torch", "triton")]
+    undated = ["torch", "triton"]
+    # A user's script may need a release from after the stack's day.
+    undated += map(name_of, stack.extras)
+    exempt = [f"--exclude-newer-package={name}=false" for name in undated]
     return [f"--exclude-newer={stack.date}T00:00:00Z", *exempt, *stack.uv_options]
 
 
@@ -94,8 +98,8 @@ def name_of(requirement: str) -> str:
 
 def resolve(requirements: Iterable[str], python: str, flags: Sequence[str], prefer: Iterable[str] = ()) -> list[str]:
     """Every package that the requirements bring, pinned, staying at the `prefer` pins wherever that is possible."""
-    with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "pins.txt")
+    with scratch_folder() as folder:
+        output = folder / "pins.txt"
         output.write_text("\n".join(prefer))
         command = ["pip", "compile", "-", "--no-header", "--no-annotate", f"--python-version={python}", *flags]
         call(*command, "--output-file", output, stdin="\n".join(requirements))

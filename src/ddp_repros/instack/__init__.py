@@ -1,1 +1,1 @@
-"""Scripts that run under a stack's interpreter: Python 3.8, the standard library and the stack's packages only."""
+"""What runs under a stack's interpreter: Python 3.8, the standard library and the stack's packages only."""

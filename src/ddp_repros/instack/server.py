@@ -1,7 +1,7 @@
 """The warm launcher: import once, then fork fresh ranks for each cell.
 
 A server listens on a socket in its working directory. A request either starts a cell, or forks a further server that
-imports one more package, so that a cell sees only the packages that its repro asked for.
+imports one more package's modules, so that a cell sees only the packages that its repro asked for.
 """
 
 from __future__ import annotations
@@ -23,23 +23,12 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-import rank  # type: ignore[import-not-found]
+import boot  # type: ignore[import-not-found]  # noqa: F401
+
+from ddp_repros.instack import events, loopback, script, supervisor
 
 CUDA_ERROR_NOT_INITIALIZED = 3
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
-# What nearly every cell of a package would import; much of it lazily, at its first step.
-MODULES = {
-    "torch": ["torch", "torch.distributed", "torch._dynamo", "torch.utils.checkpoint", "numpy.random"],
-    "inductor": ["torch._inductor.compile_fx", "torch._inductor.codegen.cpp", "torch._dynamo.repro.after_dynamo"],
-    "accelerate": ["accelerate", "datasets", "torch.distributed.algorithms.ddp_comm_hooks"],
-    "transformers": [
-        "transformers.trainer",
-        "transformers.models.llama.modeling_llama",
-        "transformers.models.gpt2.modeling_gpt2",
-        "transformers.models.bert.modeling_bert",
-    ],
-    "trl": ["trl.trainer.sft_trainer", "trl.trainer.dpo_trainer"],
-}
 
 
 def has_started_cuda() -> bool:
@@ -75,10 +64,10 @@ def try_import(module: str) -> None:
     os.close(success)
 
 
-def preload(package: str) -> None:
+def preload(modules: list[str]) -> None:
     gc.disable()
     chosen = os.environ.get(NVML_CHECK)
-    for module in MODULES.get(package, [package]):
+    for module in modules:
         if module not in sys.modules:
             # With this, torch.cuda.is_available() asks NVML and leaves CUDA alone. Old accelerate unsets it.
             os.environ[NVML_CHECK] = "1"
@@ -91,9 +80,9 @@ def preload(package: str) -> None:
     gc.enable()
 
 
-def serve(name: str, package: str, lifeline: int, starter: socket.socket) -> tuple[socket.socket, dict[str, Any]]:
+def serve(name: str, modules: list[str], lifeline: int, starter: socket.socket) -> tuple[socket.socket, dict[str, Any]]:
     """Returns only in a forked process, with the cell that it is to lead. `starter` is told when ready."""
-    preload(package)
+    preload(modules)
     listener = socket.socket(socket.AF_UNIX)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(name)
@@ -113,7 +102,7 @@ def serve(name: str, package: str, lifeline: int, starter: socket.socket) -> tup
             with connection.makefile() as lines:
                 request = json.loads(lines.readline())
             if "serve" in request:
-                return serve(request["serve"], request["package"], lifeline, connection)
+                return serve(request["serve"], request["modules"], lifeline, connection)
             return connection, request
         connection.close()
     os._exit(0)
@@ -124,9 +113,9 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
     import torch.distributed
 
     folder, ranks = cell["folder"], cell["ranks"]
-    lifeline = rank.open_lifeline(f"{folder}/lifeline")
+    lifeline = events.open_lifeline(f"{folder}/lifeline")
     gate, opener = os.pipe()
-    forked = rank.fork_ranks(folder, list(ranks))
+    forked = supervisor.fork_ranks(folder, list(ranks))
     if isinstance(forked, str):
         connection.close()
         os.close(opener)
@@ -135,9 +124,6 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
         # Old torch remembers the server's count, and a rank is shown only its own GPUs.
         if hasattr(torch.cuda.device_count, "cache_clear"):
             torch.cuda.device_count.cache_clear()
-        # torchrun sets this, and torch 2.2 renamed it.
-        renamed = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 2)
-        os.environ.setdefault("TORCH_" * renamed + "NCCL_ASYNC_ERROR_HANDLING", "1")
         tempfile.tempdir = None
         torch.default_generator.seed()
         if "numpy.random" in sys.modules:
@@ -150,7 +136,7 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
     address, port = ranks["0"]["variables"]["MASTER_ADDR"], int(ranks["0"]["variables"]["MASTER_PORT"])
     _store = torch.distributed.TCPStore(address, port, is_master=True, timeout=timedelta(seconds=60))
     os.close(opener)
-    status = rank.supervise(folder, forked, lifeline)
+    status = supervisor.supervise(folder, forked, lifeline)
     with contextlib.suppress(OSError):
         connection.sendall(str(status).encode())
     connection.close()
@@ -159,11 +145,11 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
 
 def leave(preloaded: set[str], status: int) -> None:
     """Finalise all that the script made. Taking the preloaded libraries apart too would cost more than the cell."""
-    script = weakref.ref(sys.modules["__main__"])
+    main = weakref.ref(sys.modules["__main__"])
     for name in set(sys.modules) - preloaded:
         del sys.modules[name]
     gc.collect()
-    if survivor := script():
+    if survivor := main():
         vars(survivor).clear()
         gc.collect()
     for stream in (sys.stdout, sys.stderr):
@@ -174,8 +160,8 @@ def leave(preloaded: set[str], status: int) -> None:
 
 
 def main() -> None:
-    del sys.modules["rank"]
-    lifeline = rank.open_lifeline("lifeline")
+    loopback.confine_stores()
+    lifeline = events.open_lifeline("lifeline")
     starter = socket.socket(fileno=int(sys.argv[1]))
     # The server outlives the worker that started it, so it must not be that worker's child.
     if os.fork():
@@ -183,12 +169,12 @@ def main() -> None:
     # Registered before any import, so that it runs after every other exit handler.
     endings: list[Callable[[], None]] = []
     atexit.register(lambda: [ending() for ending in endings])
-    connection, cell = serve("torch", "torch", lifeline, starter)
+    connection, cell = serve("torch", sys.argv[2:], lifeline, starter)
     os.close(lifeline)
     number = lead(connection, cell)
     preloaded, status = set(sys.modules) - {"__main__"}, 0
     try:
-        rank.run_script(cell["folder"], number, cell["ranks"][number]["arguments"])
+        script.run(cell["folder"], number, cell["ranks"][number]["arguments"])
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
         raise

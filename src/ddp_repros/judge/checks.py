@@ -1,15 +1,26 @@
-"""The `label: got=X right=Y` lines that a script prints."""
+"""The `label: got=X right=Y` lines that a script prints, judged one by one as they stream by."""
 
 import ast
+import json
 import math
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from simpleeval import EvalWithCompoundTypes, InvalidExpression
 
-_LINE = re.compile(r"(?:(.*): )?got=(.*) right=(.*)")
+MAX_LINE_BYTES = 64 << 20
+# Python's own parser takes some hundred bytes of memory for each byte, so beyond this a value must be numbers.
+MAX_LITERAL = 2 << 20
+# For the evidence: so many checks of each sort from each rank, and so many characters of each.
+KEPT, KEPT_CHARACTERS = 100, 2000
+# Of a long line with no check so far, this much may still become a label.
+_LABEL_BYTES = 4 << 10
+_NUMBERS = re.compile(r"[-+\d.e, \[\]naif]*")
+_LINE_END = re.compile(rb"[\r\n]")
 
 
 def close(a: Any, b: Any, rel: float = 1e-4) -> bool:
@@ -53,13 +64,71 @@ class _NonFinite(ast.NodeTransformer):
 
 
 def _value(text: str) -> Any:
-    return ast.literal_eval(_NonFinite().visit(ast.parse(text.strip(), mode="eval")))
+    if len(text) <= MAX_LITERAL:
+        return ast.literal_eval(_NonFinite().visit(ast.parse(text.strip(), mode="eval")))
+    if not _NUMBERS.fullmatch(text):
+        raise ValueError(text[:20])
+    return json.loads(text.replace("nan", "NaN").replace("inf", "Infinity"))
 
 
 def parse(rank: int, line: str) -> Check:
-    if found := _LINE.search(line):
-        try:
-            return Check(rank, line, found[1] or "", (_value(found[2]), _value(found[3])))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            pass
-    return Check(rank, line)
+    before, _, values = line.partition("got=")
+    got, _, right = values.rpartition(" right=")
+    label, shown = before[:-2] if before.endswith(": ") else "", line[:KEPT_CHARACTERS]
+    try:
+        return Check(rank, shown, label, (_value(got), _value(right)))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return Check(rank, shown)
+
+
+class Tally:
+    """All the checks of one launch, in bounded memory. `expressions` are the `wrong` ones that will be asked about."""
+
+    def __init__(self, ranks: int, expressions: Iterable[str] = ()) -> None:
+        self._ranks = ranks
+        # Those that every check which does not hold has satisfied so far.
+        self._satisfied = set(expressions)
+        self._lines: dict[int, bytearray] = defaultdict(bytearray)
+        self._kept: dict[str, dict[int, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+
+    def feed(self, rank: int, chunk: bytes) -> None:
+        first, *others = _LINE_END.split(chunk)
+        line = self._lines[rank]
+        line += first
+        if others:
+            for whole in (line, *others[:-1]):
+                if b"got=" in whole and b" right=" in whole:
+                    self._take(parse(rank, whole.decode(errors="replace")))
+            line[:] = others[-1]
+        elif len(line) > _LABEL_BYTES:
+            del line[: max(0, (line.find(b"got=") + 1 or len(line)) - _LABEL_BYTES)]
+        if len(line) > MAX_LINE_BYTES:
+            self._take(Check(rank, f"over the limit of 64 MiB: {line[:KEPT_CHARACTERS].decode(errors='replace')}"))
+            line.clear()
+
+    def _take(self, check: Check) -> None:
+        sort = "holding" if check.holds else "wrong" if check.values else "unreadable"
+        if sort != "holding":
+            self._satisfied = {each for each in self._satisfied if check.is_wrong_as(each, self._ranks)}
+        kept = self._kept[sort][check.rank]
+        if len(kept) < KEPT:
+            kept[check.line] = None
+
+    def _shown(self, sort: str) -> list[str]:
+        return [f"rank {rank}: {line}" for rank, lines in sorted(self._kept[sort].items()) for line in lines]
+
+    @property
+    def holding(self) -> list[str]:
+        return self._shown("holding")
+
+    @property
+    def wrong(self) -> list[str]:
+        return self._shown("wrong")
+
+    @property
+    def unreadable(self) -> list[str]:
+        return self._shown("unreadable")
+
+    def is_wrong_as(self, expression: str) -> bool:
+        """Whether there are checks that do not hold, and each of them satisfies this."""
+        return bool(self.wrong) and expression in self._satisfied

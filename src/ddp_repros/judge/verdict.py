@@ -1,30 +1,16 @@
-"""From an observation and a header to an outcome. Pure: it knows neither the launcher nor the record."""
+"""What a judge says, and the evidence that both judges give."""
 
-import re
-import signal
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
-from ddp_repros.base.model import Device, Outcome
-from ddp_repros.catalogue.header import Header, Signature
-from ddp_repros.judge import checks
-from ddp_repros.launch.observation import Observation, Rank
+from ddp_repros.base import words
+from ddp_repros.base.model import Outcome
+from ddp_repros.judge.failure import Failure
+from ddp_repros.launch.observation import Observation
 
-_TOO_MANY = "printed a check of over 16 KiB, or more than 1,000 on one rank that do not hold"
-# What a rank reports when another has gone.
-_NCCL_PEER_LOST = re.compile(r"ncclRemoteError|remote process exited")
-PEER_LOST = re.compile(
-    rf"Connection (closed|reset) by peer|Read error \[|Broken pipe|Socket closed|{_NCCL_PEER_LOST.pattern}"
-)
-
-
-@dataclass(frozen=True)
-class Failure:
-    who: str
-    message: str
-    frames: str
-    summary: str
-    signal: str | None = None
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,130 +20,40 @@ class Verdict:
     evidence: str
     # Of an error that is understood.
     cause: str | None = None
+    # Further parts of the evidence, each of which is shortened by itself.
+    details: tuple[str, ...] = ()
 
 
-def _signal_name(status: int | None) -> str | None:
-    if status is None or status >= 0:
-        return None
-    return signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
+def grouped(ranks: Iterable[int], key: Callable[[int], T]) -> dict[str, T]:
+    """As in {"ranks 0-6": this, "rank 7": that}."""
+    groups: dict[T, list[int]] = defaultdict(list)
+    for rank in ranks:
+        groups[key(rank)].append(rank)
+    return {words.ranks(numbers): value for value, numbers in groups.items()}
 
 
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2]
-
-
-def _first_words(exception: str) -> str:
-    """The first line, and the next where a colon leads on to it."""
-    return re.sub(r":\s*\n\s*", ": ", exception.strip()).splitlines()[0]
-
-
-def _first_failed(observation: Observation) -> Rank | None:
-    """A rank that lost its peer, or that the launcher stopped, is the cause only where there is no other."""
-
-    def order(rank: Rank) -> tuple[bool, bool, float | None]:
-        stopped = rank.status == -signal.SIGTERM and not rank.exception
-        # NCCL's watchdog raises nothing: it logs its reason and aborts the process.
-        lost_on_nccl = rank.status == -signal.SIGABRT and _NCCL_PEER_LOST.search(rank.log)
-        return stopped, bool(PEER_LOST.search(rank.exception) or lost_on_nccl), rank.failed_at
-
-    return min((rank for rank in observation.ranks if rank.failed_at is not None), key=order, default=None)
-
-
-def first_failure(observation: Observation) -> Failure | None:
-    if rank := _first_failed(observation):
-        who = f"rank {rank.rank}"
-        if rank.exception:
-            return Failure(who, rank.exception, rank.traceback, _first_words(rank.exception))
-        name = _signal_name(rank.status)
-        return Failure(who, rank.log, rank.log, name or f"exit status {rank.status}: {_last_line(rank.log)}", name)
-    if observation.ending == "exit" and (observation.launcher_status or any(r.status != 0 for r in observation.ranks)):
-        log = observation.launcher_log
-        return Failure("launcher", log, log, _last_line(log) or "ended without its ranks")
-    return None
-
-
-def _found(pattern: str | None, text: str) -> bool:
-    return pattern is None or bool(re.search(pattern, text, re.DOTALL))
-
-
-def _matches(signature: Signature, observation: Observation, wrong: list[checks.Check]) -> bool:
-    failure, ranks = first_failure(observation), len(observation.ranks)
-    if signature.wrong and not (wrong and all(check.is_wrong_as(signature.wrong, ranks) for check in wrong)):
-        return False
-    if signature.hang:
-        table = [[_found(pattern, stack) for pattern in signature.hang] for stack in observation.stacks.values()]
-        return observation.ending == "hang" and all(map(any, table)) and all(map(any, zip(*table, strict=True)))
-    if observation.ending != "exit":
-        return False
-    if not (signature.message or signature.signal):
-        return failure is None
-    return (
-        failure is not None
-        and _found(signature.message, failure.message)
-        and _found(signature.frame, failure.frames)
-        and signature.signal in (None, failure.signal)
-    )
-
-
-def _trouble(observation: Observation, wrong: list[checks.Check]) -> str | None:
-    """What went wrong, if anything did."""
-    failure = first_failure(observation)
-    if observation.ending != "exit":
-        places = (f"rank {rank} in {_innermost(stack)}" for rank, stack in observation.stacks.items())
-        heading = "hang" if observation.ending == "hang" else "timed out, with no proof of a hang"
-        details = [f"rank {rank}:\n{stack}" for rank, stack in observation.stacks.items()]
-        earlier = [f"before that, {failure.who}: {failure.summary}"] if failure else []
-        return "\n".join([": ".join(filter(None, [heading, ", ".join(places)])), *earlier, *details])
+def of_stall(outcome: Outcome, seen: Observation, failure: Failure | None) -> Verdict:
+    frames = seen.stall.frames
+    functions = grouped(frames, lambda rank: frames[rank][0].function if frames[rank] else "an unknown place")
+    heading = "hang" if seen.ending == "hang" else "timed out, with no proof of a hang"
+    lines = [": ".join(filter(None, [heading, ", ".join(f"{who} in {name}" for who, name in functions.items())]))]
     if failure:
-        return f"{failure.who}: {failure.summary}\n{failure.frames.strip()}"
-    return _show(wrong) or None
+        lines.append(f"before that, {failure.summary}")
+    details = (f"{who}:\n{text}" for who, text in grouped(frames, seen.stall.text).items())
+    return Verdict(outcome, "\n".join(lines), details=tuple(details))
 
 
-def _innermost(stack: str) -> str:
-    functions = re.findall(r'", line \d+, in (\S+)', stack)
-    return functions[-1] if functions else "an unknown place"
+def of_failure(outcome: Outcome, failure: Failure) -> Verdict:
+    return Verdict(outcome, f"{failure.summary}\n{failure.frames.strip()}")
 
 
-def _show(shown: list[checks.Check]) -> str:
-    return "\n".join(f"rank {check.rank}: {check.line}" for check in shown)
-
-
-def _judge_own_script(observation: Observation, printed: list[checks.Check], wrong: list[checks.Check]) -> Verdict:
-    """With no header, any failure is the failure."""
-    if trouble := _trouble(observation, [check for check in wrong if check.values]):
-        failure = first_failure(observation)
-        unproven = observation.ending == "timeout" or (failure and failure.who == "launcher")
-        return Verdict("error" if unproven else "fail", trouble)
-    if wrong:
-        return Verdict("error", f"a check's values are no Python literals: {_show(wrong)}")
-    if observation.too_many_checks:
-        return Verdict("error", _TOO_MANY)
-    return Verdict("pass", _show(printed) or "every rank ran to the end")
-
-
-def judge(
-    observation: Observation, header: Header | None, device: Device, meets: Callable[[str], bool] = lambda _: False
-) -> Verdict:
-    """`meets` says whether the stack satisfies a requirement."""
-    first = _first_failed(observation)
-    if first and first.exit.startswith("skip:"):
-        return Verdict("skip", first.exit.removeprefix("skip:").strip())
-    printed = [checks.parse(rank.rank, line) for rank in observation.ranks for line in rank.checks]
-    wrong = [check for check in printed if not check.holds]
-    if header is None:
-        return _judge_own_script(observation, printed, wrong)
-    if observation.too_many_checks:
-        return Verdict("error", _TOO_MANY)
-    trouble = _trouble(observation, wrong)
-    if trouble is None:
-        return Verdict("pass", _show(printed)) if printed else Verdict("error", "ran to the end, but printed no check")
-
-    def matches(signature: Signature) -> bool:
-        applies = signature.device in (None, device) and all(map(meets, signature.when))
-        return applies and _matches(signature, observation, wrong)
-
-    # Explanations come first: one may say that on this stack the same symptom has another cause.
-    for explanation in header.explained:
-        if matches(explanation):
-            return Verdict("error", trouble, explanation.cause)
-    return Verdict("fail" if any(map(matches, header.signature)) else "error", trouble)
+def left_early(seen: Observation) -> str | None:
+    """Of ranks that all gave exit status 0: why one may not have done all its work."""
+    if unseen := [rank.rank for rank in seen.ranks if not rank.has_ended]:
+        return f"{words.ranks(unseen)} exited with status 0 before the end of the script"
+    # To leave once the process group is destroyed, or on the same line as all others, is a way to end.
+    places = {rank.left_at[:1] for rank in seen.ranks}
+    early = [rank for rank in seen.ranks if rank.left_at and rank.group_size and len(places) > 1]
+    if early:
+        return f"rank {early[0].rank} left before the end, at line {early[0].left_at[0].line}, while others went on"
+    return None

@@ -1,5 +1,6 @@
 """From a job to what is started for it: variables, nodes and arguments."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,8 +9,8 @@ from pathlib import Path
 from ddp_repros.catalogue import header
 from ddp_repros.environments import uv
 from ddp_repros.environments.environment import Environment
+from ddp_repros.launch import old_torch
 from ddp_repros.launch.observation import Launch, Node
-from ddp_repros.machine import gpus
 from ddp_repros.machine.gpus import Gpu
 from ddp_repros.plan.jobs import Job
 from ddp_repros.plan.placement import Placement
@@ -27,6 +28,9 @@ _NCCL_ON_LOOPBACK = {
     "NCCL_IB_DISABLE": "1",
     "NCCL_MNNVL_ENABLE": "0",
 }
+# In seconds. A hang repro's timeout of 60 s is only there for NCCL's watchdog. A user's may be one that the script
+# catches, unless it is as long as the shortest of torch's own, 5 minutes.
+_PATIENCE_WITH_REPRO, _PATIENCE_WITH_USER = 20, 240
 
 
 def nccl_host(number: int) -> dict[str, str]:
@@ -41,30 +45,43 @@ def _for_gpus(box: Sequence[Gpu]) -> dict[str, str]:
     return {}
 
 
+def _for_repro(job: Job, environment: Environment) -> dict[str, str]:
+    kept = {key: value for key, value in environment.variables().items() if not _TUNING.fullmatch(key)}
+    fixed = {
+        "OMP_NUM_THREADS": "1",
+        "PYTHONUNBUFFERED": "1",
+        "HF_HUB_OFFLINE": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # Kernels are kept by their source. A cached graph would skip the very code under test.
+        "TORCHINDUCTOR_CACHE_DIR": str(environment.caches / "inductor"),
+        "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+        "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+        "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
+    }
+    return _for_gpus(job.request.gpus) | kept | fixed
+
+
+def _for_users_script(job: Job, environment: Environment) -> dict[str, str]:
+    if job.launcher == "warm":
+        # As torchrun would have it.
+        return {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"} | environment.variables()
+    if job.launcher == "python":
+        meeting = {key: os.environ[key] for key in ("MASTER_ADDR", "MASTER_PORT") if key in os.environ}
+        return environment.variables() | meeting
+    return environment.variables()
+
+
 def variables(job: Job, environment: Environment) -> dict[str, str]:
     """Those of every cell of this kind on the stack, before any that a header adds."""
-    found = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    found |= environment.variables() | {"PYTHONUNBUFFERED": "1"}
-    if job.repro.header:
-        kept = {key: value for key, value in found.items() if not _TUNING.fullmatch(key)}
-        found = _for_gpus(job.request.gpus) | kept
-        found |= {
-            "GLOO_SOCKET_IFNAME": "lo",
-            "OMP_NUM_THREADS": "1",
-            "HF_HUB_OFFLINE": "1",
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-            # Kernels are kept by their source. A cached graph would skip the very code under test.
-            "TORCHINDUCTOR_CACHE_DIR": str(environment.caches / "inductor"),
-            "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
-            "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
-            "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_LOCAL_PGO": "0",
-        }
+    found = _for_repro(job, environment) if job.repro.header else _for_users_script(job, environment)
+    # All ranks are on this machine, so no other host has any business with their ports.
+    found |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     return found | ({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if job.request.gpus else {"CUDA_VISIBLE_DEVICES": ""})
 
 
 def bare_nodes(place: Placement, reserved: Sequence[Gpu], torch: str) -> tuple[Node, ...]:
     """Each with its GPUs, and nothing of the repro's own."""
-    selectors, nodes = gpus.selectors(reserved, torch), []
+    selectors, nodes = old_torch.gpu_selectors(torch, reserved), []
     for number, (ranks, own) in enumerate(zip(place.nodes, place.gpus_of_nodes(), strict=True)):
         settings = {"CUDA_VISIBLE_DEVICES": ",".join(selectors[index] for index in own)}
         if own and len(place.nodes) > 1:
@@ -112,5 +129,6 @@ def of_job(job: Job, environment: Environment, reserved: Sequence[Gpu], logs: Pa
         backend=job.backend,
         packages=(*map(uv.name_of, needs.packages), *(["inductor"] if job.repro.compiles else [])),
         full_exit=not job.repro.header or job.repro.header.kind == "crash",
-        private_tmp=job.repro.header is not None,
+        is_users=not job.repro.header,
+        patience=_PATIENCE_WITH_REPRO if job.repro.header else _PATIENCE_WITH_USER,
     )

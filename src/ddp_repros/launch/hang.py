@@ -1,129 +1,148 @@
-"""Proof that a cell hangs. Each proof is a generator that is advanced once a tick, and returns the ranks' stacks."""
+"""Proof that a cell hangs; docs/launchers.md gives the rules. Each proof is advanced once a tick until it holds."""
 
-import os
 import re
+import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import repeat
-from pathlib import Path
-from typing import TypeVar
+from itertools import pairwise, repeat
 
 import psutil
 
-from ddp_repros.launch import stacks
+from ddp_repros.instack import events
+from ddp_repros.launch import activity
+from ddp_repros.launch.observation import Stall
+from ddp_repros.launch.ranks import Ranks, Ticks
+from ddp_repros.launch.snapshot import Snapshot, Thread
 
 TICK = 0.1
 WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*|Aborting process on rank \d+ due to timeout.*")
-# gloo's event loop wakes every 10 ms, and costs a clock tick now and then.
-IDLE_CPU_SECONDS = 0.035
+# A thread that wakes by itself is given one round of its loop, or this long.
+TURN_SECONDS = 30
+# torch's retries pause for longer each time. One that is about to succeed has done so after this many more.
+_POLLS, _POLL_SECONDS = 3, 3
 
-T = TypeVar("T")
-Ticks = Generator[None, None, T]
-Stacks = dict[int, list[stacks.Thread]]
+Snapshots = dict[int, Snapshot]
 
 
-class Watch:
-    def __init__(self, folder: Path, live: Callable[[], dict[int, int]], output: Callable[[], str]) -> None:
-        """`live` gives each running rank's process ID, or nothing until all have started."""
-        self._folder, self._live, self._output = folder, live, output
+def _complete(answers: dict[int, Snapshot | None]) -> Snapshots:
+    """Nothing, unless every rank has answered."""
+    given = {rank: answer for rank, answer in answers.items() if answer}
+    return given if len(given) == len(answers) else {}
 
-    def _switches(self) -> dict[int, int] | None:
-        """How often each rank's main thread has been scheduled; None unless all are asleep."""
-        counts = {}
-        for pid in self._live().values():
-            process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_SLEEPING:
-                return None
-            counts[pid] = sum(process.num_ctx_switches())
-        return counts or None
 
-    def _still(self, ticks: int) -> Ticks[dict[int, int] | None]:
-        """The switch counts, if for `ticks` samples no main thread woke and no other thread or child did work."""
-        with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
-            before = self._switches()
-            yield
-            if before is None or self._switches() != before:
-                return None
-            ranks = list(map(psutil.Process, before))
-            family = ranks + [child for rank in ranks for child in rank.children(recursive=True)]
-            cpu = [sum(process.cpu_times()[:2]) for process in family]
-            while ticks:
-                yield
-                spent = [sum(process.cpu_times()[:2]) - start for process, start in zip(family, cpu, strict=True)]
-                if self._switches() != before or max(spent) > IDLE_CPU_SECONDS:
-                    return None
-                # On a loaded machine a thread with work may get no CPU, but it is always runnable.
-                ticks -= not any(map(_has_runnable_thread, family))
-            return before
-        yield
-        return None
+def stall_of(answers: dict[int, Snapshot | None] | Snapshots, watchdog: tuple[str, ...] = ()) -> Stall:
+    return Stall({rank: answer.main.frames if answer else () for rank, answer in answers.items()}, watchdog)
 
-    def _ask(self, rank: int) -> None:
-        (self._folder / f"{rank}.frames").unlink(missing_ok=True)
-        # With no reader, the rank has just ended.
-        with suppress(OSError), open(os.open(self._folder / f"{rank}.ask", os.O_WRONLY | os.O_NONBLOCK), "wb") as fifo:
-            fifo.write(b"?")
 
-    def dump(self) -> Ticks[Stacks]:
-        """A rank that holds the GIL and never lets go cannot answer, and is given with no thread."""
-        files = {rank: self._folder / f"{rank}.frames" for rank in self._live()}
-        for rank in files:
-            self._ask(rank)
+def _has_had_its_turns(first: Snapshot, latest: Snapshot, seconds: float) -> bool:
+    if latest.main.polls and (seconds < _POLL_SECONDS or latest.main.wait.sleeps - first.main.wait.sleeps < _POLLS):
+        return False
+    before = {thread.ident: thread.wait.sleeps for thread in first.threads}
+    has_woken = (thread.wait.sleeps > before.get(thread.ident, thread.wait.sleeps) for thread in latest.restless)
+    return seconds > TURN_SECONDS or all(has_woken)
+
+
+def _places(snapshots: Snapshots) -> dict[int, object]:
+    """A rank that polls goes round the lines of one function."""
+    return {rank: each.main.frames[1:] if each.main.polls else each.main.frames for rank, each in snapshots.items()}
+
+
+class _Gloo:
+    def __init__(self, ranks: Ranks, patience: float) -> None:
+        self._ranks, self._patience = ranks, patience
+
+    def _is_parent_waiting(self) -> Ticks[bool]:
+        """A script that starts its ranks could be one of them too."""
+        if self._ranks.count:
+            return True
+        (parent,) = yield from self._ranks.look([events.PARENT])
+        return bool(parent and any(frame.place.endswith("/spawn.py:join") for frame in parent.main.frames))
+
+    def _all_stuck(self) -> Ticks[Snapshots]:
+        """The ranks, if each can be set going only by another."""
+        snapshots = _complete((yield from self._ranks.look_at_live()))
+        if not (snapshots and all(each.is_stuck(self._patience) for each in snapshots.values())):
+            return {}
+        idle = {pid for each in snapshots.values() for pid in each.idle_children}
+        others = activity.others_beside(self._ranks.live().values())
+        if not all(process.pid in idle or activity.is_helper(process) for process in others):
+            return {}
+        return snapshots if (yield from self._is_parent_waiting()) else {}
+
+    def _pause(self) -> Ticks[None]:
+        """Until no main thread has moved for a tick. A rank that polls always moves, so for 2 s at most."""
+        before = None
         for _ in range(20):
             yield
-            if all(file.exists() for file in files.values()):
+            counts = activity.switches(self._ranks.live().values())
+            if counts and counts == before:
+                return
+            before = counts
+
+    def _attempt(self) -> Ticks[Stall | None]:
+        yield from self._pause()
+        if not (first := (yield from self._all_stuck())):
+            yield from repeat(None, 5)
+            return None
+        started, live = time.monotonic(), self._ranks.live()
+        asleep = [pid for rank, pid in live.items() if rank in first and not first[rank].main.polls]
+        counts = activity.switches(asleep)
+        while counts is not None:
+            processes = {*map(psutil.Process, live.values()), *activity.others_beside(live.values())}
+            was_quiet = yield from activity.stay_quiet(processes, 5)
+            latest = yield from self._all_stuck()
+            if _places(latest) != _places(first) or activity.switches(asleep) != counts:
                 break
-        return {rank: stacks.parse(file.read_text()) if file.exists() else [] for rank, file in files.items()}
+            seconds = time.monotonic() - started
+            if was_quiet and all(_has_had_its_turns(first[rank], latest[rank], seconds) for rank in first):
+                return stall_of(latest)
+        return None
 
-    def gloo(self) -> Ticks[dict[int, str]]:
-        """Every live rank sits in a collective, before and after a stretch in which nothing ran."""
-        examined = None
+    def prove(self) -> Ticks[Stall]:
         while True:
-            counts = yield from self._still(1)
-            # Ranks that have not moved would give the same answer.
-            if counts is None or counts == examined:
-                continue
-            first = yield from self.dump()
-            if not all(first.values()):
-                # On a loaded machine an answer may only be late.
-                continue
-            if not all(map(stacks.waits_for_peers, first.values())):
-                examined = yield from self._still(0)
-            elif (yield from self._still(5)) and first and first == (yield from self.dump()):
-                return {rank: stacks.show(threads) for rank, threads in first.items()}
-
-    def nccl(self, interval: int = 50) -> Ticks[dict[int, str]]:
-        """A blocked rank spins, so the proof is the watchdog's. It also fires on a slow peer: no rank may move."""
-        samples: deque[Stacks] = deque(maxlen=4)
-        for latest in self._samples(interval):
-            if reports := WATCHDOG.findall(self._output()):
-                # A watchdog may free its rank before it reports, so the last sample proves nothing either way.
-                if _stood_still(list(samples)[:-1]):
-                    break
-            elif latest is not None:
-                samples.append({rank: threads[:1] for rank, threads in latest.items()})
+            # A process that ends meanwhile has moved.
+            with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
+                if stall := (yield from self._attempt()):
+                    return stall
             yield
-        said = list(dict.fromkeys(reports))
-        return {rank: "\n".join([stacks.show(threads), *said]) for rank, threads in samples[0].items()}
-
-    def _samples(self, interval: int) -> Iterator[Stacks | None]:
-        """One item a tick, without end: a dump after every `interval` of them, and otherwise None."""
-        while True:
-            yield from repeat(None, interval)
-            yield (yield from self.dump())
 
 
-def _has_runnable_thread(process: psutil.Process) -> bool:
-    states = (stat.read_bytes().rpartition(b")")[2][1:2] for stat in Path(f"/proc/{process.pid}/task").glob("*/stat"))
-    return any(state not in b"SZ" for state in states)
+def on_gloo(ranks: Ranks, patience: float) -> Ticks[Stall]:
+    """Every live rank waits for another, before and after a stretch in which nothing ran."""
+    return _Gloo(ranks, patience).prove()
 
 
-def _stood_still(samples: list[Stacks]) -> bool:
-    if len(samples) < 3 or not samples[0] or any(sample != samples[0] for sample in samples):
+def _is_on_its_own(earlier: Thread, later: Thread) -> bool:
+    """A rank that waits for NCCL spins, or sleeps inside torch."""
+    if later.wait.call == "unknown":
+        return later.cpu_seconds == earlier.cpu_seconds
+    return later.wait.call != "running" and not later.is_in_torch
+
+
+def _stood_still(samples: list[Snapshots]) -> bool:
+    if len(samples) < 3 or not samples[0] or any(_places(sample) != _places(samples[0]) for sample in samples):
         return False
-    return not any(map(_is_waiting_locally, samples[0].values()))
+    pairs = ((earlier[rank].main, later[rank].main) for earlier, later in pairwise(samples) for rank in later)
+    return not any(_is_on_its_own(earlier, later) for earlier, later in pairs)
 
 
-def _is_waiting_locally(threads: list[stacks.Thread]) -> bool:
-    return not threads or threads[0][0].is_stdlib or "sleep(" in threads[0][0].source
+def _samples(ranks: Ranks, interval: int) -> Iterator[Snapshots | None]:
+    """One item a tick, without end: a look after every `interval` of them, and otherwise None."""
+    while True:
+        yield from repeat(None, interval)
+        yield _complete((yield from ranks.look_at_live()))
+
+
+def on_nccl(ranks: Ranks, output: Callable[[], str], interval: int = 50) -> Ticks[Stall]:
+    """A blocked rank spins, so the proof is the watchdog's. It also fires on a slow peer: no rank may move."""
+    samples: deque[Snapshots] = deque(maxlen=4)
+    for latest in _samples(ranks, interval):
+        if reports := WATCHDOG.findall(output()):
+            # A watchdog may free its rank before it reports, so the last sample proves nothing either way.
+            if _stood_still(list(samples)[:-1]):
+                break
+        elif latest is not None:
+            samples.append(latest)
+        yield
+    return stall_of(samples[0], tuple(dict.fromkeys(reports)))

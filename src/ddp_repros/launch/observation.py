@@ -1,10 +1,15 @@
 """What to launch, and what was seen."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from ddp_repros.base.model import Backend
+from ddp_repros.launch.frames import Frames, as_traceback
+
+Ending = Literal["exit", "hang", "timeout"]
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,10 @@ class Launch:
     packages: tuple[str, ...] = ()
     # Whether a forked rank also tears down the preloaded libraries, where a crash at exit would show.
     full_exit: bool = False
-    # Whether each node gets a TMPDIR of its own, which is deleted afterwards.
-    private_tmp: bool = True
+    # A script of the user's keeps their TMPDIR, and when one rank fails the others are asked where they are.
+    is_users: bool = False
+    # A wait that gives up by itself within this many seconds is left to do so, and is no hang.
+    patience: float = math.inf
 
     @property
     def ranks(self) -> int:
@@ -47,26 +54,48 @@ class Launch:
 @dataclass(frozen=True)
 class Rank:
     rank: int
-    # Negative for a signal; None for a rank that never ended by itself.
+    pid: int | None = None
+    # Negative for a signal; None for a rank that never exited by itself, or that the script started.
     status: int | None = None
     failed_at: float | None = None
+    exited_at: float | None = None
     exception: str = ""
+    # The names of its class and of those above it.
+    exception_types: Sequence[str] = ()
     traceback: str = ""
     # The text given to sys.exit.
     exit: str = ""
-    log: str = ""
-    # That of its default process group, once its script has ended.
+    # Whether its script came to an end in Python: at its last line, by an exception or by an exit.
+    has_ended: bool = False
+    # Where, unless at its last line.
+    left_at: Frames = ()
+    # Of its default process group, at that moment. The size is None once the group is destroyed.
     backend: str = ""
-    # The lines that hold `got=`.
-    checks: tuple[str, ...] = ()
+    group_size: int | None = None
+    # Where it was when another rank failed.
+    found_at: Frames = ()
+    # The end of its output.
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Stall:
+    """Where each live rank was, at a hang or at the time limit."""
+
+    frames: dict[int, Frames] = field(default_factory=dict)
+    # What NCCL's watchdogs said.
+    watchdog: tuple[str, ...] = ()
+
+    def text(self, rank: int) -> str:
+        return "\n".join([as_traceback(self.frames[rank]), *self.watchdog])
 
 
 @dataclass(frozen=True)
 class Observation:
     ranks: tuple[Rank, ...]
-    ending: Literal["exit", "hang", "timeout"] = "exit"
+    ending: Ending = "exit"
     launcher_status: int | None = 0
     launcher_log: str = ""
-    # Where each live rank was, at a hang or a timeout.
-    stacks: dict[int, str] = field(default_factory=dict)
-    too_many_checks: bool = False
+    stall: Stall = field(default_factory=Stall)
+    # The process of a script that starts its ranks itself. All their output is in its log.
+    parent: Rank | None = None

@@ -6,45 +6,30 @@ import select
 import socket
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from ddp_repros.launch import hang, stacks
+from ddp_repros.base.files import write_atomically
+from ddp_repros.instack import events
+from ddp_repros.launch import hang
 from ddp_repros.launch.capture import Capture
-from ddp_repros.launch.observation import Launch, Node, Observation, Rank
+from ddp_repros.launch.observation import Ending, Launch, Node, Observation, Rank, Stall
+from ddp_repros.launch.ranks import Ranks
 from ddp_repros.launch.torchrun import ADDRESS, Torchrun
 from ddp_repros.launch.warm import Servers, Warm
 
 # How long a rank that has raised may take to exit, before its exception is taken as its end.
 _EXIT_LIMIT = 30
+# Gets each piece of a rank's output as it comes, with the rank's number.
+Listener = Callable[[int, bytes], None]
 
 
-def _events(folder: Path, rank: int) -> dict[str, Any]:
-    """A rank's last attempt: torchrun may restart it."""
-    path, seen = folder / f"{rank}.events", dict[str, Any]()
-    for line in path.read_text().split("\n")[:-1] if path.exists() else ():
-        event = json.loads(line)
-        if "pid" in event:
-            seen = {}
-        elif event.get("status") or "exception" in event or "exit" in event:
-            seen.setdefault("failed_at", event["time"])
-        seen |= event
-    return seen
-
-
-def _live(folder: Path, ranks: int) -> dict[int, int]:
-    events = [_events(folder, rank) for rank in range(ranks)]
-    if not all(events):
-        return {}
-    return {rank: seen["pid"] for rank, seen in enumerate(events) if "pid" in seen and "status" not in seen}
-
-
-def _is_stuck_exiting(folder: Path, ranks: int) -> bool:
-    events = (_events(folder, rank) for rank in range(ranks))
-    return any("exception" in seen and time.monotonic() - seen["failed_at"] > _EXIT_LIMIT for seen in events)
+def _is_stuck_exiting(ranks: Ranks) -> bool:
+    return any(rank.exception and time.monotonic() - (rank.failed_at or 0) > _EXIT_LIMIT for rank in ranks.read())
 
 
 def _reserve_port() -> socket.socket:
@@ -70,9 +55,7 @@ def _pump(launcher: Torchrun | Warm, captures: list[Capture], seconds: float) ->
             return
 
 
-def _attend(
-    launch: Launch, folder: Path, launcher: Torchrun | Warm, captures: list[Capture]
-) -> tuple[Literal["exit", "hang", "timeout"], dict[int, str]]:
+def _attend(launch: Launch, ranks: Ranks, launcher: Torchrun | Warm, captures: list[Capture]) -> tuple[Ending, Stall]:
     def advance(ticks: Generator[None, None, Any]) -> Any:
         _pump(launcher, captures, hang.TICK)
         try:
@@ -80,20 +63,22 @@ def _attend(
         except StopIteration as stop:
             return stop.value
 
-    watch = hang.Watch(folder, lambda: _live(folder, launch.ranks), lambda: "\n".join(each.end for each in captures))
-    proof = watch.nccl() if launch.backend == "nccl" else watch.gloo()
+    if launch.backend == "nccl":
+        proof = hang.on_nccl(ranks, lambda: "\n".join(each.end for each in captures))
+    else:
+        proof = hang.on_gloo(ranks, launch.patience)
     deadline = time.monotonic() + launch.timeout
     while time.monotonic() < deadline:
         # Asked first, so that the proof gets to see all that was printed before the end.
         ended = launcher.poll() is not None
-        if proven := advance(proof):
-            return "hang", proven
-        if ended or _is_stuck_exiting(folder, launch.ranks):
-            return "exit", {}
-    dump = watch.dump()
-    while (last := advance(dump)) is None:
+        if stall := advance(proof):
+            return "hang", stall
+        if ended or _is_stuck_exiting(ranks):
+            return "exit", Stall()
+    look = ranks.look_at_live()
+    while (last := advance(look)) is None:
         pass
-    return "timeout", {rank: stacks.show(threads) for rank, threads in last.items()}
+    return "timeout", hang.stall_of(last)
 
 
 def _set_up(launch: Launch, number: int, folder: Path) -> Node:
@@ -101,59 +86,65 @@ def _set_up(launch: Launch, number: int, folder: Path) -> Node:
     node, own = launch.nodes[number], folder / f"n{number}"
     cwd = node.cwd or own / "cwd"
     cwd.mkdir(parents=True, exist_ok=True)
-    if not launch.private_tmp:
+    if launch.is_users:
         return replace(node, cwd=cwd)
     (own / "tmp").mkdir(parents=True)
     return replace(node, cwd=cwd, variables={"TMPDIR": str(own / "tmp")} | node.variables)
 
 
-def _logs(launch: Launch) -> dict[str, str]:
-    """The name of each FIFO, and of its log: the ranks', then the launchers'."""
-    names = {f"{rank}.out": f"rank{rank}.log" for rank in range(launch.ranks)}
-    agents = 1 if launch.launcher == "warm" else len(launch.nodes)
-    return names | {f"launcher{number}.out": f"launcher{number or ''}.log" for number in range(agents)}
+def _captures(launch: Launch, folder: Path, listen: Listener, cleanup: ExitStack) -> dict[str, Capture]:
+    """By the name of each FIFO."""
+    wanted: dict[str, tuple[str, Callable[[bytes], None]]] = {}
+    if launch.launcher == "python":
+        wanted[events.PARENT] = "script.log", partial(listen, 0)
+    else:
+        wanted |= {str(rank): (f"rank{rank}.log", partial(listen, rank)) for rank in range(launch.ranks)}
+    for number in range(1 if launch.launcher == "warm" else len(launch.nodes)):
+        wanted[f"launcher{number}"] = f"launcher{number or ''}.log", lambda _: None
+    return {
+        name: cleanup.enter_context(closing(Capture(folder / f"{name}.out", launch.logs / log, listener)))
+        for name, (log, listener) in wanted.items()
+    }
 
 
-def observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
+def _completed(rank: Rank, ranks: Ranks, captures: dict[str, Capture]) -> Rank:
+    capture, found = captures.get(str(rank.rank)), ranks.answer(rank.rank, events.AT_FAILURE)
+    return replace(rank, log=capture.end if capture else "", found_at=found.main.frames if found else ())
+
+
+def _observe(launch: Launch, servers: Servers, folder: Path, listen: Listener) -> Observation:
+    (folder / "script.json").write_text(
+        json.dumps({"path": str(launch.script.absolute()), "is_users": launch.is_users})
+    )
+    nodes = [_set_up(launch, number, folder) for number in range(len(launch.nodes))]
+    ranks = Ranks(folder, None if launch.launcher == "python" else launch.ranks)
+    os.mkfifo(folder / "lifeline")
+    with ExitStack() as cleanup:
+        captures = _captures(launch, folder, listen, cleanup)
+        start = (launch, nodes, folder, cleanup.enter_context(_reserve_port()).getsockname()[1])
+        # However this block is left, a killed harness included, the lifeline closes and the ranks are killed.
+        with open(folder / "lifeline", "r+b", buffering=0):
+            launcher = Warm(servers.connect(launch), *start) if launch.launcher == "warm" else Torchrun(*start)
+            cleanup.callback(launcher.close)
+            ending, stall = _attend(launch, ranks, launcher, list(captures.values()))
+            status, noted, parent = launcher.poll(), ranks.read(), ranks.parent()
+    for rank in stall.frames:
+        write_atomically(launch.logs / f"rank{rank}.stack", stall.text(rank) + "\n")
+    return Observation(
+        ranks=tuple(_completed(rank, ranks, captures) for rank in noted),
+        ending=ending,
+        launcher_status=status,
+        launcher_log=captures[f"launcher{launcher.failed_node}"].end,
+        stall=stall,
+        parent=parent and replace(parent, log=captures[events.PARENT].end),
+    )
+
+
+def observe(launch: Launch, servers: Servers, scratch: Path, listen: Listener) -> Observation:
+    launch.logs.mkdir(parents=True, exist_ok=True)
     try:
-        return _observe(launch, servers, scratch)
+        with tempfile.TemporaryDirectory(dir=scratch, prefix="", ignore_cleanup_errors=True) as folder:
+            return _observe(launch, servers, Path(folder), listen)
     except ConnectionError as error:
         # The warm server died, as it does if an import crashes.
         return Observation((), launcher_status=1, launcher_log=str(error))
-
-
-def _observe(launch: Launch, servers: Servers, scratch: Path) -> Observation:
-    launch.logs.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch, prefix="", ignore_cleanup_errors=True) as temporary:
-        folder = Path(temporary)
-        (folder / "script").write_text(str(launch.script.absolute()))
-        nodes = [_set_up(launch, number, folder) for number in range(len(launch.nodes))]
-        for fifo in ("lifeline", *(f"{rank}.ask" for rank in range(launch.ranks))):
-            os.mkfifo(folder / fifo)
-        with ExitStack() as cleanup:
-            captures = [
-                cleanup.enter_context(closing(Capture(folder / fifo, launch.logs / log)))
-                for fifo, log in _logs(launch).items()
-            ]
-            start = (launch, nodes, folder, cleanup.enter_context(_reserve_port()).getsockname()[1])
-            # However this block is left, a killed harness included, the lifeline closes and the ranks are killed.
-            with open(folder / "lifeline", "r+b", buffering=0):
-                launcher = Warm(servers.connect(launch), *start) if launch.launcher == "warm" else Torchrun(*start)
-                cleanup.callback(launcher.close)
-                ending, where = _attend(launch, folder, launcher, captures)
-                status = launcher.poll()
-                events = [_events(folder, rank) for rank in range(launch.ranks)]
-    for rank, stack in where.items():
-        (launch.logs / f"rank{rank}.stack").write_text(stack + "\n", encoding="utf-8", errors="backslashreplace")
-    known = {"status", "failed_at", "exception", "traceback", "exit", "backend"}
-    return Observation(
-        ranks=tuple(
-            Rank(rank, log=capture.end, checks=tuple(capture.checks), **{key: seen[key] for key in known & set(seen)})
-            for rank, (seen, capture) in enumerate(zip(events, captures, strict=False))
-        ),
-        ending=ending,
-        launcher_status=status,
-        launcher_log=captures[launch.ranks + launcher.failed_node].end,
-        stacks=where,
-        too_many_checks=any(capture.overflowed for capture in captures),
-    )

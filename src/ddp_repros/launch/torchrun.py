@@ -1,4 +1,4 @@
-"""Real torchrun, with flags that every release since 1.13 takes."""
+"""Real torchrun, with flags that every release since 1.13 takes; or plain Python in its place."""
 
 import os
 import signal
@@ -9,23 +9,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from ddp_repros.base import paths
+from ddp_repros.launch import old_torch
 from ddp_repros.launch.observation import Launch, Node
 
 ADDRESS = "127.0.0.1"
-
-
-def bridge(torch: str) -> list[str]:
-    """On Python 3.11, torch 1.x cannot parse its own default for these two. Naming an absent rank means the same."""
-    return ["--redirects=9:1", "--tee=9:1"] if torch.startswith("1.") else []
 
 
 def node_flags(number: int, nodes: int) -> list[str]:
     return [f"--nnodes={nodes}", f"--node_rank={number}"] if nodes > 1 else []
 
 
-def _start(launch: Launch, number: int, node: Node, folder: Path, port: int) -> "subprocess.Popen[bytes]":
+def _command(launch: Launch, number: int, node: Node, port: int) -> list[str | Path]:
+    script: list[str | Path] = [paths.INSTACK / "rank.py", *node.arguments]
+    if launch.launcher == "python":
+        return [launch.python, "-u", *script]
     module = "torch.distributed.run" if launch.launcher == "torchrun" else launch.launcher
-    # Not --standalone, which has one fixed port up to 2.0.1; and the monitor interval is 5 s up to 2.3.1.
+    # Not --standalone, which has one fixed port up to 2.0.1.
     flags = [
         *node_flags(number, len(launch.nodes)),
         f"--nproc_per_node={node.ranks}",
@@ -33,13 +32,18 @@ def _start(launch: Launch, number: int, node: Node, folder: Path, port: int) -> 
         f"--master_port={port}",
         # The same place, for a header that chooses another kind of rendezvous.
         *([f"--rdzv_endpoint={ADDRESS}:{port}"] if len(launch.nodes) > 1 else []),
-        "--monitor_interval=0.1",
-        *bridge(launch.torch),
+        old_torch.MONITOR_OFTEN,
+        *old_torch.address_flags(launch.torch, ADDRESS),
+        *old_torch.launcher_flags(launch.torch),
         *node.launcher_arguments,
     ]
+    return [launch.python, paths.INSTACK / "agent.py", module, *flags, *script]
+
+
+def _start(launch: Launch, number: int, node: Node, folder: Path, port: int) -> "subprocess.Popen[bytes]":
     with open(folder / f"launcher{number}.out", "wb") as output:
         return subprocess.Popen(
-            [launch.python, "-m", module, *flags, paths.INSTACK / "rank.py", *node.arguments],
+            _command(launch, number, node, port),
             env=launch.variables | node.variables | {"DDP_REPROS_CELL": str(folder)},
             cwd=node.cwd,
             stdin=subprocess.DEVNULL,

@@ -13,11 +13,13 @@ from filelock import FileLock
 
 from ddp_repros.base import paths
 from ddp_repros.base.fingerprint import fingerprint
+from ddp_repros.catalogue.packages import LIBRARIES
+from ddp_repros.launch import old_torch
 from ddp_repros.launch.observation import Launch, Node
 from ddp_repros.launch.torchrun import ADDRESS
 
-# Each is imported on top of those before it.
-_LAYERS = ("accelerate", "transformers", "peft", "trl", "inductor")
+_INDUCTOR = ("torch._inductor.compile_fx", "torch._inductor.codegen.cpp", "torch._dynamo.repro.after_dynamo")
+_MODULES = {library.name: library.modules for library in LIBRARIES} | {"inductor": _INDUCTOR}
 _IMPORT_LIMIT = 600
 
 
@@ -42,7 +44,13 @@ class Servers:
             with suppress(FileExistsError):
                 os.mkfifo(home / "lifeline")
             self._lifelines[home] = os.open(home / "lifeline", os.O_RDWR)
-        return _reach(launch, home, ["torch", *(layer for layer in _LAYERS if layer in launch.packages)])
+        return _reach(launch, home, _layers(launch))
+
+
+def _layers(launch: Launch) -> list[str]:
+    """Each is imported on top of those before it, so an order in which most repros agree lets them share the most."""
+    libraries = sorted(LIBRARIES[1:], key=lambda library: (len(library.brings), library.name))
+    return ["torch", *(name for name in (*(each.name for each in libraries), "inductor") if name in launch.packages)]
 
 
 def _dial(home: Path, name: str) -> socket.socket | None:
@@ -68,12 +76,12 @@ def _reach(launch: Launch, home: Path, layers: list[str]) -> socket.socket:
             return connection
         if len(layers) > 1:
             starter = _reach(launch, home, layers[:-1])
-            starter.sendall(json.dumps({"serve": name, "package": layers[-1]}).encode() + b"\n")
+            starter.sendall(json.dumps({"serve": name, "modules": _MODULES[layers[-1]]}).encode() + b"\n")
         else:
             starter, theirs = socket.socketpair()
             with theirs, open(home / "server.log", "ab") as log:
                 subprocess.run(
-                    [launch.python, paths.INSTACK / "server.py", str(theirs.fileno())],
+                    [launch.python, paths.INSTACK / "server.py", str(theirs.fileno()), *_MODULES["torch"]],
                     env=launch.variables,
                     cwd=home,
                     stdin=subprocess.DEVNULL,
@@ -90,10 +98,11 @@ def _reach(launch: Launch, home: Path, layers: list[str]) -> socket.socket:
     raise ConnectionError(f"the warm server did not start: {(home / 'server.log').read_text(errors='replace')[-500:]}")
 
 
-def _ranks(nodes: Sequence[Node], port: int, folder: Path) -> dict[int, dict[str, object]]:
+def _ranks(launch: Launch, nodes: Sequence[Node], port: int, folder: Path) -> dict[int, dict[str, object]]:
     """Each rank's folder, arguments and variables, as torchrun gives them with a static rendezvous."""
     places = [(number, node, local) for number, node in enumerate(nodes) for local in range(node.ranks)]
     ranks: dict[int, dict[str, object]] = {}
+    handling = old_torch.async_error_handling(launch.torch)
     for rank, (number, node, local) in enumerate(places):
         values = {
             **dict.fromkeys(["RANK", "ROLE_RANK"], rank),
@@ -107,6 +116,7 @@ def _ranks(nodes: Sequence[Node], port: int, folder: Path) -> dict[int, dict[str
             "MASTER_PORT": port,
             "TORCHELASTIC_RESTART_COUNT": 0,
             "TORCHELASTIC_MAX_RESTARTS": 0,
+            handling: launch.variables.get(handling, 1),
             "TORCHELASTIC_RUN_ID": "none",
             "TORCHELASTIC_USE_AGENT_STORE": True,
             "TORCHELASTIC_ERROR_FILE": folder / f"{rank}.error.json",
@@ -123,7 +133,7 @@ class Warm:
         self._connection = connection
         self._status: int | None = None
         self.descriptors = [connection.fileno()]
-        cell = {"folder": str(folder), "ranks": _ranks(nodes, port, folder), "full_exit": launch.full_exit}
+        cell = {"folder": str(folder), "ranks": _ranks(launch, nodes, port, folder), "full_exit": launch.full_exit}
         connection.sendall(json.dumps(cell).encode() + b"\n")
 
     def poll(self, wait: float = 0) -> int | None:

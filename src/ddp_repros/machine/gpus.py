@@ -141,10 +141,3 @@ def visible() -> list[Gpu]:
         return allowed(installed(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     except pynvml.NVMLError as error:
         raise UserError(f"the NVIDIA driver cannot describe its GPUs: {error}; see nvidia-smi") from None
-
-
-def selectors(gpus: Sequence[Gpu], torch: str) -> tuple[str, ...]:
-    """For a cell's CUDA_VISIBLE_DEVICES, beside CUDA_DEVICE_ORDER=PCI_BUS_ID. `torch` is its version."""
-    # A UUID cannot mean another GPU, but under one torch 1.13's device_count() is 0.
-    by_index = torch.startswith("1.13.") and all(gpu.index is not None for gpu in gpus)
-    return tuple(str(gpu.index) if by_index else gpu.uuid for gpu in gpus)

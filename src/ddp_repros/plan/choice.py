@@ -9,9 +9,10 @@ from ddp_repros.catalogue.matrix import Matrix, Stack
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.environments.environment import existing_stack
 from ddp_repros.plan import shard
-from ddp_repros.results import record
 
 Fits = Callable[[Stack], bool]
+# The names of the stacks on which a repro is recorded to fail.
+FailingOn = Callable[[Repro], set[str]]
 
 
 def _newest_first(known: Matrix) -> list[Stack]:
@@ -22,9 +23,12 @@ def _newest(known: Matrix, fits: Fits) -> Stack:
     return next((stack for stack in _newest_first(known) if not stack.repros and fits(stack)), known.newest)
 
 
-def _showing(each: Repro, known: Matrix, fits: Fits) -> Stack:
-    """The newest stack on which the repro is recorded to fail."""
-    failing = {cell.stack for cell in record.current(each) if cell.outcome == "fail" and not cell.fix}
+def _suiting(each: Repro, known: Matrix, fits: Fits, failing_on: FailingOn) -> Stack:
+    """The newest stack on which a repro is recorded to fail, or whose pins a user's script allows."""
+    if not each.header:
+        usual = (stack for stack in _newest_first(known) if not stack.repros and fits(stack))
+        return next((s for s in usual if not any(map(s.rules_out, each.dependencies))), None) or _newest(known, fits)
+    failing = failing_on(each)
     candidates = (stack for stack in _newest_first(known) if stack.name in failing and stack.takes(each.id))
     return next(filter(fits, candidates), None) or _newest(known, fits)
 
@@ -64,7 +68,9 @@ class Choice:
     # With no stack or group at all: whether each named repro brings a stack that shows it, in place of the newest.
     by_repro: bool = True
 
-    def _stacks(self, repros: Sequence[Repro], fits: Fits) -> tuple[list[Stack], dict[str, Stack]]:
+    def _stacks(
+        self, repros: Sequence[Repro], fits: Fits, failing_on: FailingOn
+    ) -> tuple[list[Stack], dict[str, Stack]]:
         if self.python:
             if self.stacks or self.groups:
                 raise UserError("--python names the environment, so it cannot go with --stack or --group")
@@ -76,12 +82,12 @@ class Choice:
             chosen = known.select(groups=self.default_groups)
             return chosen, stand_ins(chosen, known, fits)
         if self.names and self.by_repro:
-            return known.select(_showing(each, known, fits).name for each in repros), {}
+            return known.select(_suiting(each, known, fits, failing_on).name for each in repros), {}
         return [_newest(known, fits)], {}
 
-    def resolve(self, fits: Fits = lambda _: True) -> Chosen:
+    def resolve(self, fits: Fits, failing_on: FailingOn) -> Chosen:
         repros = repro.select(self.names)
-        stacks, replacements = self._stacks(repros, fits)
+        stacks, replacements = self._stacks(repros, fits, failing_on)
         usable = (stack for stack in (*stacks, *replacements.values()) if not stack.repros and fits(stack))
         newest = max(usable, key=lambda stack: stack.recency, default=None)
         if self.shard:

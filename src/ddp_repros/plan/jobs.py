@@ -1,48 +1,20 @@
-"""What was asked for, and the cells that it comes to."""
+"""The cells that a request comes to."""
 
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from itertools import product
 
-from pydantic import Field, PositiveFloat, PositiveInt
-
-from ddp_repros.base.model import Backend, Device, Model
+from ddp_repros.base.model import Backend
 from ddp_repros.catalogue.header import Fix, Needs, Node
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.catalogue.repro import Repro
-from ddp_repros.machine.gpus import Gpu
 from ddp_repros.plan import placement
 from ddp_repros.plan.key import Key, Setting
 from ddp_repros.plan.placement import Placement
-
-
-class Request(Model):
-    scripts: tuple[str, ...]
-    stacks: tuple[Stack, ...]
-    device: Device = "cpu"
-    gpus: tuple[Gpu, ...] = ()
-    ranks: PositiveInt | None = None
-    nodes: PositiveInt | None = None
-    # The stack on which the repros that allow it also run with a rank on every GPU of a large box.
-    all_gpus_on: str | None = None
-    launcher: Literal["warm", "torchrun"] | None = None
-    arguments: tuple[str, ...] = ()
-    timeout: PositiveFloat | None = None
-    fixes: bool = True
-    confirm: bool = True
-    record: bool = False
-    only_missing: bool = False
-    # A results file that each finished cell is added to.
-    out: str | None = None
-    # Stack name -> why this box cannot run it.
-    unfit: dict[str, str] = Field(default_factory=dict)
-
-    @property
-    def is_large_box(self) -> bool:
-        """It has more GPUs than an ordinary cell uses."""
-        return len(self.gpus) > 2
+from ddp_repros.plan.request import Request
 
 
 @dataclass(frozen=True)
@@ -70,9 +42,15 @@ class Job:
     def name(self) -> str:
         return "/".join([self.stack.name, self.repro.id, *self.variant])
 
+    @property
+    def is_plain_python(self) -> bool:
+        return self.request.runs_as_plain_python(self.repro)
+
     @cached_property
     def placement(self) -> Placement:
         needs, request = self.repro.needs, self.request
+        if self.is_plain_python:
+            return placement.left_to_the_script(needs, request.gpus)
         if request.device == "cpu":
             return placement.on_cpu(needs, request.ranks, request.nodes)
         if self.fix and self.fix.gpus:
@@ -105,7 +83,7 @@ class Job:
     @property
     def digest(self) -> str:
         """With arguments of the user's it is another experiment, which is never compared or recorded."""
-        return self.repro.digest + "+arguments" * bool(self.request.arguments)
+        return f"{self.repro.digest}+arguments" if self.request.arguments else self.repro.digest
 
     @property
     def asks_for_nodes(self) -> bool:
@@ -125,6 +103,8 @@ class Job:
     @property
     def launcher(self) -> str:
         needs = self.repro.needs
+        if self.is_plain_python:
+            return "python"
         if needs.launcher:
             return needs.launcher
         # A variable may be read at import, which a warm process has behind it; and it has no agent to take options.
@@ -153,10 +133,10 @@ def _also_on_all_gpus(repro: Repro, stack: Stack, request: Request) -> bool:
     return not wide.obstacle and wide.key != usual.key
 
 
-def plan(repro: Repro, request: Request) -> list[Job]:
-    fixes = [None, *repro.fixes] if request.fixes else [None]
+def plan(repros: Iterable[Repro], request: Request) -> list[Job]:
     jobs = []
-    for stack in request.stacks:
+    for repro, stack in product(repros, request.stacks):
+        fixes = [None, *repro.fixes] if request.fixes else [None]
         if repro.runs_on(stack):
             jobs += [Job(repro, fix, stack, request) for fix in fixes]
             if _also_on_all_gpus(repro, stack, request):

@@ -45,6 +45,11 @@ def split(ranks: int, nodes: int) -> tuple[int, ...]:
     return tuple(ranks // nodes + (node < ranks % nodes) for node in range(nodes))
 
 
+def left_to_the_script(needs: Needs, gpus: Sequence[Gpu]) -> Placement:
+    """It gets all the GPUs, as it would by hand. Its rank count is known only once it has run."""
+    return Placement((len(gpus),), "nccl", len(gpus)) if gpus else Placement((needs.ranks,), "gloo")
+
+
 def on_cpu(needs: Needs, ranks: int | None, nodes: int | None) -> Placement:
     """`ranks` and `nodes` are what was asked for, if anything."""
     agents = nodes or needs.node_count or 1

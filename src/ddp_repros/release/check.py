@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.environments.derive import Derived
-from ddp_repros.plan.jobs import Job, Request, plan
-from ddp_repros.results import changes, compare, record
+from ddp_repros.plan.jobs import Job, plan
+from ddp_repros.plan.request import Options, Request
+from ddp_repros.results import changes, record
 from ddp_repros.results.cell import Cell
-from ddp_repros.run import request
-from ddp_repros.schedule import run as schedule
+from ddp_repros.run import local, request
+from ddp_repros.run.ledger import Progress
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _is_of(cell: Cell, job: Job) -> bool:
 def _from_record(repro: Repro, base: Stack, wanted: Request) -> list[Cell] | None:
     """The base's cells at this device and rank count, if the record has them all."""
     stored, cells = record.current(repro), []
-    for job in plan(repro, wanted.replace(stacks=(base,), unfit={})):
+    for job in plan([repro], wanted.replace(stacks=(base,), unfit={})):
         if not job.obstacle:
             same = [cell for cell in stored if _is_of(cell, job)]
             if not same:
@@ -63,23 +63,14 @@ def _from_record(repro: Repro, base: Stack, wanted: Request) -> list[Cell] | Non
 
 
 def compare_stacks(
-    base: Stack, subject: Derived, repros: Sequence[Repro], workers: int | None, **options: Any
+    base: Stack, subject: Derived, repros: Sequence[Repro], options: Options, workers: int | None, progress: Progress
 ) -> Comparison:
-    def run(stack: Stack, chosen: Sequence[Repro], **more: Any) -> list[Cell]:
-        return schedule.run(request.make(chosen, [stack], **options, **more), workers=workers).cells if chosen else []
-
-    wanted = request.make(repros, [subject.stack], **options)
+    wanted = request.make(repros, [subject.stack], options)
     recorded = {repro.id: _from_record(repro, base, wanted) for repro in repros}
+    before = [cell for cells in recorded.values() for cell in cells or ()]
     unrecorded = [repro for repro in repros if recorded[repro.id] is None]
-    after = schedule.run(wanted, workers=workers).cells
-    before = [cell for cells in recorded.values() for cell in cells or ()] + run(base, unrecorded)
-
-    # A change is reported only as torchrun sees it.
-    changed = {
-        each.after.name for each in changes.between(changes.pair(before, after)) if each.after.launcher == "warm"
-    }
-    doubted = [repro for repro in repros if any(cell.repro == repro.id and cell.name in changed for cell in after)]
-    second = {cell.name: cell for cell in run(subject.stack, doubted, launcher="torchrun")}
-    after = [compare.overrule(cell, second[cell.name]) if cell.name in second else cell for cell in after]
+    if unrecorded:
+        before += local.run(request.make(unrecorded, [base], options), progress, workers=workers).cells
+    after = local.run(wanted, progress, workers=workers, against=before).cells
     by_id = {repro.id: repro for repro in repros}
     return Comparison(base, subject, by_id, changes.pair(before, after), after, bool(unrecorded))

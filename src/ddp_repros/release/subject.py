@@ -115,5 +115,5 @@ class Subject:
         versions, wheels = self._wanted(chosen or known.newest)
         base = chosen or _below(versions, known)
         # torch's indexes also hold a few old releases of NumPy, tqdm and others, to which uv would otherwise keep.
-        fall_back = ["--index-strategy=unsafe-first-match"] * bool(self.index)
+        fall_back = ["--index-strategy=unsafe-first-match"] if self.index else []
         return base, derive(base, versions, wheels, [*self._flags, *fall_back])

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -65,6 +66,13 @@ class Cell(Model):
     @property
     def headline(self) -> str:
         return self.cause or self.evidence.partition("\n")[0]
+
+    @property
+    def manner(self) -> str:
+        """Of a failure: "hang", "value", the signal, or the exception's type. Format 1 has it only in the headline."""
+        if "got=" in self.headline:
+            return "value"
+        return re.sub(r"^(rank \d+|launcher|the script): ", "", self.headline).partition(":")[0].rpartition(".")[2]
 
     @property
     def qualified_outcome(self) -> str:

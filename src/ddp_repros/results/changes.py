@@ -1,6 +1,5 @@
 """What became of each cell between two stacks."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -31,21 +30,12 @@ class Change:
         return self.after.outcome in ("error", "skip") or (self.before.outcome, self.after.outcome) == ("pass", "fail")
 
 
-def _manner(cell: Cell) -> str:
-    """The exception's type, the signal, a hang, or a wrong value."""
-    if "got=" in cell.headline:
-        return "value"
-    return re.sub(r"^(rank \d+|launcher): ", "", cell.headline).partition(":")[0].rpartition(".")[2]
-
-
-def _kind(before: Cell, after: Cell) -> str | None:
+def kind_of(before: Cell, after: Cell) -> str | None:
     if not compare.differs(after, before):
         if after.outcome == "error" and (after.is_unexplained or after.cause != before.cause):
             return "new error"
         return (
-            "fails differently"
-            if before.outcome == after.outcome == "fail" and _manner(before) != _manner(after)
-            else None
+            "fails differently" if before.outcome == after.outcome == "fail" and before.manner != after.manner else None
         )
     if after.outcome == "skip":
         return "new skip"
@@ -64,5 +54,5 @@ def pair(before: Iterable[Cell], after: Iterable[Cell]) -> list[tuple[Cell, Cell
 
 
 def between(pairs: Iterable[tuple[Cell, Cell]]) -> list[Change]:
-    found = [Change(kind, before, after) for before, after in pairs if (kind := _kind(before, after))]
+    found = [Change(kind, before, after) for before, after in pairs if (kind := kind_of(before, after))]
     return sorted(found, key=lambda change: KINDS.index(change.kind))

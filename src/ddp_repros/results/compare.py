@@ -65,10 +65,12 @@ class Result:
     expected: Cell | None = None
     # Only where nothing is expected. A difference from it is shown, and fails no run.
     baseline: Cell | None = None
+    # Of a user's script, which has no record.
+    is_users: bool = False
 
     @property
     def is_new(self) -> bool:
-        return not (self.expected or self.cell.unrun)
+        return not (self.expected or self.cell.unrun or self.is_users)
 
     @property
     def is_changed(self) -> bool:
@@ -81,6 +83,8 @@ class Result:
 
     @property
     def is_surprise(self) -> bool:
+        if self.is_users:
+            return self.cell.outcome != "pass"
         if self.cell.outcome != "error":
             return self.is_changed or self.departs
         known = self.expected or self.baseline
@@ -90,6 +94,8 @@ class Result:
     def objection(self) -> str | None:
         """Why this cell, taken alone, fails a run."""
         cell = self.cell
+        if self.is_users:
+            return {"fail": "the script failed", "error": "the script could not be judged"}.get(cell.outcome)
         if cell.disagreement:
             return f"THE LAUNCHERS DISAGREE: torchrun gave {cell.outcome}, and the warm launcher {cell.disagreement}"
         if cell.is_unexplained:
@@ -101,7 +107,7 @@ class Result:
 
 def against_record(cell: Cell, repro: Repro, recorded: Sequence[Cell]) -> Result:
     expected = counterpart(cell, repro, recorded)
-    return Result(cell, expected, None if expected else baseline(cell, repro, recorded))
+    return Result(cell, expected, None if expected else baseline(cell, repro, recorded), not repro.header)
 
 
 def overrule(warm: Cell, torchrun: Cell) -> Cell:
@@ -113,7 +119,7 @@ def overrule(warm: Cell, torchrun: Cell) -> Cell:
 
 def _is_new_failure(result: Result) -> bool:
     known_on_cpu = result.baseline is not None and result.baseline.outcome == "fail"
-    return result.cell.outcome == "fail" and not (result.cell.fix or result.expected or known_on_cpu)
+    return result.is_new and result.cell.outcome == "fail" and not (result.cell.fix or known_on_cpu)
 
 
 def objections(results: Sequence[Result], recorded: Iterable[Cell] = ()) -> list[str]:

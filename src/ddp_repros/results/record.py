@@ -1,9 +1,7 @@
 """The recorded results: one file for each repro."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import groupby
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
@@ -11,9 +9,6 @@ from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.results.cell import Cell, read_cells, update_cells
 from ddp_repros.results.staleness import is_current
-
-if TYPE_CHECKING:
-    from ddp_repros.plan.jobs import Request
 
 
 def stored(repro_id: str) -> list[Cell]:
@@ -29,6 +24,11 @@ def current(repro: Repro) -> list[Cell]:
     return [cell for cell in stored(repro.id) if is_current(cell, repro, stacks)]
 
 
+def failing_on(repro: Repro) -> set[str]:
+    """The names of the stacks."""
+    return {cell.stack for cell in current(repro) if cell.outcome == "fail" and not cell.fix}
+
+
 def everything() -> list[Cell]:
     return [cell for path in sorted(paths.recorded().glob("DDP*.json")) for cell in read_cells(path)]
 
@@ -36,17 +36,6 @@ def everything() -> list[Cell]:
 def require_writable() -> None:
     if paths.root() == paths.PACKAGED:
         raise UserError("the installed record is never changed: record from a checkout, or merge this run into one")
-
-
-def deliver(cells: Sequence[Cell], request: "Request") -> None:
-    """To where the request wants them: the record, a results file, both or neither."""
-    from filelock import FileLock
-
-    if request.record and (recordable := [cell for cell in cells if cell.is_recordable]):
-        save(recordable)
-    if request.out:
-        with FileLock(paths.cache() / "locks" / "out"):
-            update_cells(Path(request.out), cells)
 
 
 def save(cells: Iterable[Cell]) -> None:

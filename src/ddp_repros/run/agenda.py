@@ -1,13 +1,16 @@
 """Which cells a request will run, on how many workers, and what that will cost."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, groupby
 
 from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.repro import Repro
 from ddp_repros.machine import memory, reservation
-from ddp_repros.plan.jobs import Job, Request
+from ddp_repros.plan.jobs import Job, plan
+from ddp_repros.plan.request import Request
 from ddp_repros.results import record
 from ddp_repros.results.cell import Cell
 from ddp_repros.run import estimate
@@ -27,21 +30,37 @@ def default_workers(cells: int, request: Request) -> int:
     return max(1, min(limits))
 
 
-def recorded_for(jobs: Iterable[Job]) -> dict[str, list[Cell]]:
-    repros = {job.repro.id: job.repro for job in jobs}
-    return {repro_id: record.current(repro) for repro_id, repro in repros.items()}
+def _is_slow(job: Job) -> bool:
+    return job.waits_for_watchdog or job.repro.needs.launcher is not None or job.repro.compiles
 
 
-def still_wanted(jobs: Iterable[Job], recorded: dict[str, list[Cell]]) -> list[Job]:
-    """With --missing, only those that have no record and can get one here."""
-    known = {cell.key for cells in recorded.values() for cell in cells}
-    return [job for job in jobs if not (job.request.only_missing and (job.key in known or job.obstacle))]
+def _spread(jobs: list[Job]) -> list[Job]:
+    """Slow cells start early, each followed by a quick one: xdist gives a worker two cells at a time."""
+    # Those that wait for NCCL's watchdog come first, so that their waits overlap.
+    slow = sorted(
+        filter(_is_slow, jobs), key=lambda job: (not job.waits_for_watchdog, not job.repro.needs.launcher_args)
+    )
+    quick = [job for job in jobs if not _is_slow(job)]
+    paired = min(len(slow), len(quick))
+    return [*chain.from_iterable(zip(slow, quick, strict=False)), *slow[paired:], *quick[paired:]]
+
+
+def in_running_order(jobs: Iterable[Job]) -> list[Job]:
+    """One stack after another, and those with one torch together."""
+    by_stack = groupby(sorted(jobs, key=lambda job: job.stack.order), key=lambda job: job.stack.name)
+    return [job for _, own in by_stack for job in _spread(list(own))]
+
+
+def stacks_of(jobs: Iterable[Job]) -> list[Stack]:
+    """Those that will be built."""
+    return list({job.stack.name: job.stack for job in jobs if not job.obstacle}.values())
 
 
 @dataclass(frozen=True)
 class Agenda:
     request: Request
     jobs: list[Job]
+    # Each repro's current cells, as they were before the run, so that --record makes no cell its own expectation.
     recorded: dict[str, list[Cell]]
     chosen_workers: int | None = None
 
@@ -52,8 +71,7 @@ class Agenda:
 
     @cached_property
     def stacks(self) -> list[Stack]:
-        """Those that will be built."""
-        return list({job.stack.name: job.stack for job in self.jobs if not job.obstacle}.values())
+        return stacks_of(self.jobs)
 
     @property
     def workers(self) -> int:
@@ -67,3 +85,11 @@ class Agenda:
     @property
     def minutes(self) -> int:
         return estimate.minutes(self.runnable, self.recorded, self.workers, self.gigabytes)
+
+
+def draw_up(repros: Collection[Repro], request: Request, workers: int | None = None) -> Agenda:
+    recorded, jobs = {repro.id: record.current(repro) for repro in repros}, plan(repros, request)
+    if request.only_missing:
+        known = {cell.key for cells in recorded.values() for cell in cells}
+        jobs = [job for job in jobs if not (job.key in known or job.obstacle)]
+    return Agenda(request, in_running_order(jobs), recorded, workers)

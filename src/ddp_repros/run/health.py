@@ -1,22 +1,27 @@
-"""The healthy DDP step that a stack must take before its cells count, and what else such a step decides."""
+"""The healthy DDP step that a stack must take before its cells count, and what else such a step decides.
 
-from collections.abc import Callable, Sequence
+Each step is taken once in a run, for all its workers.
+"""
+
+import socket
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 from ddp_repros.base import paths
+from ddp_repros.base.files import write_atomically
 from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.catalogue.repro import catalogue
-from ddp_repros.environments.environment import Environment
-from ddp_repros.judge.verdict import Verdict, judge
+from ddp_repros.judge import repro, script
+from ddp_repros.judge.verdict import Verdict
 from ddp_repros.launch import for_job
-from ddp_repros.launch.observation import Launch, Observation
+from ddp_repros.launch.observation import Launch
 from ddp_repros.machine.gpus import Gpu
 from ddp_repros.machine.reservation import reserve
 from ddp_repros.plan.jobs import Job
 from ddp_repros.plan.placement import Placement
 from ddp_repros.results.redact import excerpt
-from ddp_repros.run.runfolder import Note, RunFolder
+from ddp_repros.run.runfolder import Note
+from ddp_repros.run.workbench import Ready, Workbench
 
 
 def _headline(verdict: Verdict) -> str:
@@ -25,19 +30,18 @@ def _headline(verdict: Verdict) -> str:
 
 @dataclass(frozen=True)
 class Health:
-    """Each step is taken once in a run, for all its workers."""
+    bench: Workbench
+    job: Job
+    ready: Ready
 
-    folder: RunFolder
-    observe: Callable[[Launch], Observation]
-    once: Callable[[object, Callable[[], Any]], Any]
-
-    def _step(self, job: Job, environment: Environment, place: Placement, reserved: Sequence[Gpu]) -> Launch:
+    def _step(self, place: Placement, reserved: Sequence[Gpu]) -> Launch:
         """On these devices, with none of the repro's own options."""
+        job, environment = self.job, self.ready.environment
         # Within one node, NCCL cannot share a GPU.
         backend = "gloo" if place.shares_gpu and not place.shares_over_nccl else place.backend
         torch = job.stack.pins["torch"]
         nodes = tuple(replace(node, arguments=(backend,)) for node in for_job.bare_nodes(place, reserved, torch))
-        name = f"health-{place.ranks}-{backend}-{fingerprint(environment.python, list(map(asdict, nodes)))[:6]}"
+        name = f"health-{place.ranks}-{backend}-{fingerprint(environment, list(map(asdict, nodes)))[:6]}"
         return Launch(
             python=environment.python,
             torch=torch,
@@ -46,66 +50,82 @@ class Health:
             launcher="warm" if job.launcher == "warm" else "torchrun",
             variables=for_job.variables(job, environment),
             timeout=300,
-            logs=self.folder.path / job.stack.name / name,
+            logs=self.bench.folder.path / job.stack.name / name,
             backend=backend,
         )
 
-    def _take(self, job: Job, step: Launch) -> Verdict:
+    def _take(self, step: Launch) -> Verdict:
         """If the step fails as a repro says it would, that repro is the cause."""
-        device = job.request.device
         for launcher in dict.fromkeys([step.launcher, "torchrun"]):
-            seen = self.observe(replace(step, launcher=launcher))
-            if (verdict := judge(seen, None, device)).outcome == "pass":
+            seen, checks = self.bench.observe(replace(step, launcher=launcher))
+            if (verdict := script.judge(seen, checks)).outcome == "pass":
                 return verdict
-        known = (repro for repro in catalogue() if not repro.needs.health_check)
-        culprit = next((each for each in known if judge(seen, each.header, device).outcome == "fail"), None)
-        cause = f"blocked by {culprit.id}: this stack cannot take a DDP step" if culprit else None
-        return Verdict("error", f"the stack cannot take a healthy DDP step: {verdict.evidence}", cause)
+        headers = (each.header for each in catalogue() if each.header and not each.needs.health_check)
+        culprits = (
+            each for each in headers if repro.judge(seen, checks, each, self.job.request.device).outcome == "fail"
+        )
+        cause = next((f"blocked by {each.id}: this stack cannot take a DDP step" for each in culprits), None)
+        evidence = f"the stack cannot take a healthy DDP step: {verdict.evidence}"
+        return replace(verdict, outcome="error", evidence=evidence, cause=cause)
 
-    def _verdict(self, job: Job, environment: Environment, place: Placement, reserved: Sequence[Gpu]) -> Verdict:
-        step = self._step(job, environment, place, reserved)
-        return Verdict(**self.once(step.logs, lambda: asdict(self._take(job, step))))
+    def _verdict(self, place: Placement, reserved: Sequence[Gpu]) -> Verdict:
+        step = self._step(place, reserved)
+        return self.bench.once(step.logs, lambda: self._take(step))
 
-    def before(self, job: Job, environment: Environment, reserved: Sequence[Gpu]) -> Verdict:
-        """On the cell's own devices and nodes."""
-        return self._verdict(job, environment, job.placement, reserved)
+    def fault(self, reserved: Sequence[Gpu]) -> Verdict | None:
+        """What keeps the stack from a step on the cell's own devices and nodes, if anything does."""
+        verdict = self._verdict(self.job.placement, reserved)
+        return None if verdict.outcome == "pass" else verdict
 
-    def can_fork(self, job: Job, environment: Environment, reserved: Sequence[Gpu], packages: tuple[str, ...]) -> bool:
+    def fault_if_unseen(self, reserved: Sequence[Gpu]) -> Verdict | None:
+        """On CPU a step that has been taken in this state is taken as read. GPUs can break from one run to the next."""
+        name = f"healthy-{fingerprint(self.ready.state, self.job.placement, socket.gethostname())}"
+        mark = self.ready.environment.caches / name
+        if reserved:
+            return self.fault(reserved)
+        if mark.exists():
+            return None
+        if not (fault := self.fault(reserved)):
+            write_atomically(mark, "")
+        return fault
+
+    def can_fork(self, reserved: Sequence[Gpu], packages: tuple[str, ...]) -> bool:
         """Whether a step that works at all also works in ranks forked after these imports."""
-        step = self._step(job, environment, job.placement, reserved)
+        step = self._step(self.job.placement, reserved)
         name = "+".join(["torch", *sorted(packages)])
         step = replace(step, launcher="warm", packages=packages, logs=step.logs.with_name(f"health-forked-{name}"))
 
         def attempt() -> bool:
-            verdict = judge(self.observe(step), None, job.request.device)
+            verdict = script.judge(*self.bench.observe(step))
             if verdict.outcome != "pass":
-                text = f"{job.stack.name}: ranks forked after importing {name} fail, so those cells use torchrun"
-                self.folder.note(Note(f"{text}: {_headline(verdict)}"))
+                text = f"{self.job.stack.name}: ranks forked after importing {name} fail, so those cells use torchrun"
+                self.bench.folder.note(Note(f"{text}: {_headline(verdict)}"))
             return verdict.outcome == "pass"
 
-        return bool(self.once([step.python, step.logs], attempt))
+        return self.bench.once([step.python, step.logs], attempt)
 
-    def can_share(self, job: Job, environment: Environment) -> bool:
+    def can_share(self) -> bool:
         """Whether NCCL works on this box between two nodes with one GPU for both."""
+        name = self.job.stack.name
 
         def attempt() -> bool:
-            with reserve(job.request.gpus, 1, 2) as reserved:
-                verdict = self._verdict(job, environment, Placement((1, 1), "nccl", 1), reserved)
+            with reserve(self.job.request.gpus, 1, 2) as reserved:
+                verdict = self._verdict(Placement((1, 1), "nccl", 1), reserved)
             if verdict.outcome != "pass":
-                text = f"{job.stack.name}: NCCL ranks cannot share a GPU here, so cells use fewer ranks or gloo"
-                self.folder.note(Note(f"{text}: {_headline(verdict)}"))
+                text = f"{name}: NCCL ranks cannot share a GPU here, so cells use fewer ranks or gloo"
+                self.bench.folder.note(Note(f"{text}: {_headline(verdict)}"))
             return verdict.outcome == "pass"
 
-        return bool(self.once([job.stack.name, "shared GPU"], attempt))
+        return self.bench.once([name, "shared GPU"], attempt)
 
-    def try_all_gpus(self, job: Job, environment: Environment) -> None:
+    def try_all_gpus(self) -> None:
         """A fault between two GPUs that no cell pairs would go unseen. It fails the run, and spoils no other cell."""
-        box = job.request.gpus
+        name, box = self.job.stack.name, self.job.request.gpus
 
         def attempt() -> None:
             with reserve(box, len(box), 1) as reserved:
-                verdict = self._verdict(job, environment, Placement((len(box),), "nccl", len(box)), reserved)
+                verdict = self._verdict(Placement((len(box),), "nccl", len(box)), reserved)
             if verdict.outcome != "pass" and not verdict.cause:
-                self.folder.note(Note(f"{job.stack.name} on all {len(box)} GPUs: {_headline(verdict)}", fails=True))
+                self.bench.folder.note(Note(f"{name} on all {len(box)} GPUs: {_headline(verdict)}", fails=True))
 
-        self.once([job.stack.name, "all GPUs"], attempt)
+        self.bench.once([name, "all GPUs"], attempt)

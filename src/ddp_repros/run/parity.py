@@ -3,10 +3,11 @@
 import time
 from dataclasses import dataclass
 
-from ddp_repros.plan.jobs import Request
+from ddp_repros.plan.request import Request
 from ddp_repros.results import compare
 from ddp_repros.results.cell import Cell
-from ddp_repros.schedule import run as schedule
+from ddp_repros.run import local
+from ddp_repros.run.ledger import Progress
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,10 @@ class Side:
     seconds: float
 
 
-def run_side(request: Request, launcher: str, workers: int | None) -> Side:
+def run_side(request: Request, launcher: str, workers: int | None, progress: Progress) -> Side:
     """With no second opinion, which would hide a disagreement."""
     started = time.monotonic()
-    done = schedule.run(request.replace(launcher=launcher, confirm=False), workers=workers, fresh=True)
+    done = local.run(request.replace(launcher=launcher, confirm=False), progress, workers=workers, fresh=True)
     return Side({cell.name: cell for cell in done.cells}, time.monotonic() - started)
 
 

@@ -15,8 +15,9 @@ from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.fingerprint import fingerprint
-from ddp_repros.catalogue.repro import load
-from ddp_repros.plan.jobs import Job, Request, plan
+from ddp_repros.catalogue.repro import Repro, load
+from ddp_repros.plan.jobs import Job, plan
+from ddp_repros.plan.request import Request
 from ddp_repros.results.cell import Cell, read_cells, write_cells
 
 
@@ -42,6 +43,10 @@ class RunFolder:
         return self.path / "cells.json"
 
     @property
+    def earlier_file(self) -> Path:
+        return self.path / "against.json"
+
+    @property
     def table_file(self) -> Path:
         return self.path / "table.txt"
 
@@ -52,14 +57,27 @@ class RunFolder:
 
     @cached_property
     def request(self) -> Request:
-        return Request.model_validate_json(self.request_file.read_bytes())
+        return Request.model_validate(json.loads(self.request_file.read_text(encoding="utf-8-sig")))
+
+    @cached_property
+    def repros(self) -> dict[str, Repro]:
+        return {repro.id: repro for repro in (load(Path(script)) for script in self.request.scripts)}
+
+    @cached_property
+    def earlier(self) -> dict[tuple[str, str | None], Cell]:
+        """By repro and fix: the cells of another stack, against which `check` holds this run's."""
+        cells = read_cells(self.earlier_file) if self.earlier_file.exists() else []
+        return {(cell.repro, cell.fix): cell for cell in cells if not cell.unrun}
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
-        return {job.name: job for script in self.request.scripts for job in plan(load(Path(script)), self.request)}
+        return {job.name: job for job in plan(self.repros.values(), self.request)}
 
     def logs(self, job: Job) -> Path:
-        name = re.sub(r"[^\w.-]+", "_", job.repro.id).lstrip("._")[-200:]
+        name = re.sub(r"[^\w.-]+", "_", job.repro.id, flags=re.ASCII).lstrip("._")[-200:]
+        # Two scripts' paths can come to the same name.
+        if not job.repro.header and len(self.request.scripts) > 1:
+            name += f"-{fingerprint(job.repro.id)[:6]}"
         return self.path / job.stack.name / "--".join([name, *job.variant])
 
     def note(self, note: Note) -> None:
@@ -75,17 +93,30 @@ class RunFolder:
         write_cells(self.logs(job) / "cell.json", [cell])
 
     def finished(self, job: Job) -> Cell | None:
-        """The job's cell from before an interruption. An unexplained error may be the interruption itself."""
+        """The job's cell from before an interruption."""
         with suppress(FileNotFoundError, UserError):
             (cell,) = read_cells(self.logs(job) / "cell.json")
+            # An unexplained error may be the interruption itself.
             if cell.digest == job.digest and not cell.is_unexplained:
                 return cell
         return None
 
 
-def _conditions(request: Request) -> Request:
+def _comparable(request: Request) -> Request:
     """Without what may change between two attempts at one run."""
     return request.replace(gpus=tuple(gpu.replace(places=1) for gpu in request.gpus))
+
+
+def new_name() -> str:
+    return f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+
+
+def _forget_other_conditions(path: Path, request: Request) -> None:
+    """A Slurm task comes back to its own folder, on whichever node."""
+    earlier = RunFolder(path)
+    if earlier.request_file.exists() and earlier.request.conditions != request.conditions:
+        for file in (*path.glob("*/*/cell.json"), *path.glob("notes/*.json")):
+            file.unlink()
 
 
 def _resumable(request: Request) -> list[Path]:
@@ -95,7 +126,7 @@ def _resumable(request: Request) -> list[Path]:
     found = []
     for marker in sorted(paths.runs().glob("*/unfinished"), reverse=True):
         with suppress(FileNotFoundError, ValueError):
-            if _conditions(RunFolder(marker.parent).request).model_dump() == _conditions(request).model_dump():
+            if _comparable(RunFolder(marker.parent).request).model_dump() == _comparable(request).model_dump():
                 found.append(marker.parent)
     return found
 
@@ -103,8 +134,7 @@ def _resumable(request: Request) -> list[Path]:
 @contextmanager
 def open_run(request: Request, *, fresh: bool = False, at: Path | None = None) -> Iterator[RunFolder]:
     """The newest interrupted run of the same request, or else a new one."""
-    stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%d-%H%M%S")
-    new = paths.runs() / f"{stamp}-{os.urandom(3).hex()}"
+    new = paths.runs() / new_name()
     for path in [at] if at else [*([] if fresh else _resumable(request)), new]:
         folder = RunFolder(path.absolute())
         path.mkdir(parents=True, exist_ok=True)
@@ -113,7 +143,8 @@ def open_run(request: Request, *, fresh: bool = False, at: Path | None = None) -
                 fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            write_atomically(folder.request_file, request.model_dump_json())
+            _forget_other_conditions(path, request)
+            write_atomically(folder.request_file, request.as_json())
             try:
                 yield folder
             except OSError as error:

@@ -24,7 +24,8 @@ def inline(text: str) -> str:
     written = _escape(parts[0])
     for span, mention, rest in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
         # Two spans that touch would read as one longer run of backticks.
-        written += f"{' ' * written.endswith('`')}`{span or mention}`{_escape(rest)}"
+        gap = " " if written.endswith("`") else ""
+        written += f"{gap}`{span or mention}`{_escape(rest)}"
     return written
 
 

@@ -1,16 +1,14 @@
 """What a run says while it works."""
 
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from ddp_repros.base.words import count
-from ddp_repros.plan.jobs import Request
+from ddp_repros.plan.request import Request
 from ddp_repros.results.compare import Result
+from ddp_repros.run.agenda import Agenda
+from ddp_repros.run.ledger import Progress
 from ddp_repros.views.table import name
-
-if TYPE_CHECKING:
-    from ddp_repros.run.agenda import Agenda
 
 
 def say(text: str) -> None:
@@ -21,7 +19,7 @@ def _box(request: Request) -> str:
     return f"{count(len(request.gpus), 'GPU')} ({request.gpus[0].name})" if request.gpus else "CPU"
 
 
-def opening(agenda: "Agenda", done: int = 0) -> Iterator[str]:
+def opening(agenda: Agenda, done: int = 0) -> Iterator[str]:
     stacks, request = agenda.stacks, agenda.request
     which = f" ({', '.join(stack.name for stack in stacks)})" if 0 < len(stacks) <= 3 else ""
     skipped = len(agenda.jobs) - len(agenda.runnable)
@@ -36,9 +34,28 @@ def opening(agenda: "Agenda", done: int = 0) -> Iterator[str]:
         yield f"Resuming an interrupted run: {count(done, 'cell')} finished already (--fresh starts over)."
 
 
-def line(number: int, total: int, result: Result) -> str:
+def _line(number: int, total: int, result: Result) -> str:
     cell = result.cell
-    note = result.objection or (cell.headline if cell.outcome != "pass" else "")
+    note = (not result.is_users and result.objection) or (cell.headline if cell.outcome != "pass" else "")
     status = " [new]" if result.is_new else ""
     counter = f"[{number:>{len(str(total))}}/{total}]"
     return f"{counter} {cell.qualified_outcome:5} {name(cell)}{status} {cell.seconds:.1f}s  {note[:160]}".rstrip()
+
+
+class OpeningOnly(Progress):
+    """For a front that shows each cell itself."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+
+    def say(self, text: str) -> None:
+        self._write(text)
+
+    def begun(self, agenda: Agenda, done: int) -> None:
+        for text in opening(agenda, done):
+            self._write(text)
+
+
+class Lines(OpeningOnly):
+    def finished(self, number: int, total: int, result: Result) -> None:
+        self._write(_line(number, total, result))

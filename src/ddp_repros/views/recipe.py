@@ -8,8 +8,9 @@ from ddp_repros.catalogue.header import Node
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.environments import uv
+from ddp_repros.launch import old_torch
 from ddp_repros.launch.for_job import nccl_host
-from ddp_repros.launch.torchrun import bridge, node_flags
+from ddp_repros.launch.torchrun import node_flags
 from ddp_repros.plan.placement import Placement, split
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.history import Timeline
@@ -53,7 +54,7 @@ class Recipe:
         program, *module = ["torchrun"] if needs.launcher in (None, "torchrun") else ["python", "-m", needs.launcher]
         # Old releases take only the underscore spelling.
         options = [*node_flags(number, len(nodes)), f"--nproc_per_node={nodes[number]}"]
-        options += [*bridge(self.cell.versions["torch"]), *needs.launcher_args, *own.launcher_args]
+        options += [*old_torch.launcher_flags(self.cell.versions["torch"]), *needs.launcher_args, *own.launcher_args]
         return [
             *(["env", *words] if words else []),
             folder + program,

@@ -14,8 +14,8 @@ from ddp_repros.views.markdown import code, inline
 from ddp_repros.views.table import spread
 
 
-def _versions(cell: Cell, but: str = "") -> str:
-    return ", ".join(f"{name} {version}" for name, version in cell.versions.items() if name != but)
+def _versions(cell: Cell, without: str = "") -> str:
+    return ", ".join(f"{name} {version}" for name, version in cell.versions.items() if name != without)
 
 
 def _named(repro: Repro) -> str:

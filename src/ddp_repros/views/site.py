@@ -55,7 +55,7 @@ class Mark:
         if self.stale:
             return f"({letter})"
         unfixed = cell.outcome == "fail" and not self.timeline.fixed_by(cell)
-        return letter + "!" * unfixed + "*" * bool(cell.label)
+        return letter + ("!" if unfixed else "") + ("*" if cell.label else "")
 
     @property
     def words(self) -> str:

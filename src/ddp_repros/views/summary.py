@@ -8,10 +8,12 @@ from textwrap import shorten
 from ddp_repros.base import paths
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.words import count
+from ddp_repros.results import compare
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.compare import Result
+from ddp_repros.run.ledger import Run
 from ddp_repros.run.runfolder import RunFolder
-from ddp_repros.views import table
+from ddp_repros.views import script_report, table
 
 SCREEN_LINES, SCREEN_COLUMNS = 40, 160
 
@@ -101,25 +103,35 @@ def _fitted(sections: Sequence[_Section], room: int) -> list[str]:
     return lines
 
 
-def of_run(folder: RunFolder, results: Sequence[Result], objections: Sequence[str]) -> str:
+def _of_scripts(run: Run) -> list[str]:
+    jobs = {(job.repro.id, job.stack.name): job for job in run.folder.jobs.values()}
+    cells = (result.cell for result in run.results if result.is_users)
+    return [script_report.of_cell(cell, run.folder.logs(jobs[cell.repro, cell.stack])) for cell in cells]
+
+
+def of_run(run: Run) -> str:
     """Also writes the run's table file."""
-    cells = [result.cell for result in results]
-    if not (cells or objections):
+    folder = run.folder
+    if not (run.results or run.objections):
         return "No cell that can run here is missing from the record.\n"
-    present = {cell.repro for cell in cells}
-    repros = {job.repro.id: job.repro for job in folder.jobs.values() if job.repro.id in present}
+    results, scripts = [result for result in run.results if not result.is_users], _of_scripts(run)
+    present = {result.cell.repro for result in results}
+    rows = {repro.id: table.heading(repro) for repro in folder.repros.values() if repro.id in present}
     stacks = [stack.name for stack in folder.request.stacks if stack.name not in folder.request.unfit]
-    grid = table.render(cells, {repro_id: table.heading(repro) for repro_id, repro in repros.items()}, stacks)
-    evidence = [
-        f"{cell.name}:\n{cell.evidence}\n" for cell in cells if not repros[cell.repro].header and cell.outcome != "pass"
-    ]
-    sections = _sections(folder, [result for result in results if repros[result.cell.repro].header], objections)
-    outcomes = ", ".join(f"{number} {outcome}" for outcome, number in Counter(cell.outcome for cell in cells).items())
-    tally = f"{outcomes or 'No cells'}; {sum(result.is_new for result in results)} with no record."
-    whole = [grid, *evidence, *(line for section in sections for line in section.text()), tally]
+    grid = [table.render((result.cell for result in results), rows, stacks)] if results else []
+    # A script's own report has said why it fails the run.
+    told = compare.objections([result for result in run.results if result.is_users and result.objection])
+    sections = _sections(folder, results, [each for each in run.objections if not (scripts and each in told)])
+    outcomes = Counter(cell.outcome for cell in run.cells)
+    tally = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items()) or "No cells"
+    tally += f"; {sum(result.is_new for result in results)} with no record." if results else "."
+    whole = [*grid, *scripts, *(line for section in sections for line in section.text()), tally]
     write_atomically(folder.table_file, "\n".join(whole) + "\n")
 
-    ending = ["", f"{tally} Logs: {paths.from_here(folder.path)}", f"Full table: {paths.from_here(folder.table_file)}"]
+    ending = ["", f"{tally} Logs: {paths.from_here(folder.path)}"]
+    if results:
+        ending.append(f"Full table: {paths.from_here(folder.table_file)}")
     lines = _fitted(sections, SCREEN_LINES - len(ending) - 1)
-    fits = len(lines) + grid.count("\n") + len(ending) + 2 <= SCREEN_LINES
-    return "\n".join(["", *([grid] if fits else []), *evidence, *lines, *ending]) + "\n"
+    fits = len(lines) + "".join(grid).count("\n") + len(ending) + 2 <= SCREEN_LINES
+    text = "\n".join(["", *(grid if fits else []), *scripts, *lines, *ending])
+    return text.replace("\n\n\n", "\n\n") + "\n"

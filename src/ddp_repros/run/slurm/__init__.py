@@ -1,5 +1,1 @@
 """A run on a Slurm cluster, with one array task for each stack; docs/cluster.md is the manual."""
-
-from ddp_repros.run.slurm.submission import run
-
-__all__ = ["run"]

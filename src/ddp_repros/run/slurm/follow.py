@@ -3,14 +3,13 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.words import count
 from ddp_repros.run.slurm.slurm import Queue, Resources, State, Unreachable
 from ddp_repros.run.slurm.task import ATTEMPTS, Task
-from ddp_repros.views.progress import say
 
 # Seconds between two questions to the controller: brief while things change, then longer.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 15
@@ -18,8 +17,8 @@ _FORGOTTEN = State("UNKNOWN")
 
 
 class Follower:
-    def __init__(self, queue: Queue, tasks: Sequence[Task], resources: Resources) -> None:
-        self._queue, self._resources = queue, resources
+    def __init__(self, queue: Queue, tasks: Sequence[Task], resources: Resources, say: Callable[[str], None]) -> None:
+        self._queue, self._resources, self._say = queue, resources, say
         self._tasks = {task.stack.name: task for task in tasks}
         self._file = queue.logs / "jobs.json"
         # Stack name -> its job IDs, the latest last.
@@ -34,19 +33,19 @@ class Follower:
         for name, job in zip(names, jobs, strict=True):
             self._jobs.setdefault(name, []).append(job)
         write_atomically(self._file, json.dumps(self._jobs))
-        say(f"Submitted job {jobs[0].partition('_')[0]}: {count(len(names), 'task')} ({', '.join(names)}).")
+        self._say(f"Submitted job {jobs[0].partition('_')[0]}: {count(len(names), 'task')} ({', '.join(names)}).")
 
     def _relay(self, name: str) -> None:
         file = self._tasks[name].progress_file
         lines = file.read_text(encoding="utf-8", errors="replace").split("\n")[:-1] if file.exists() else []
         for line in lines[self._relayed[name] :]:
-            say(f"{name}: {line}")
+            self._say(f"{name}: {line}")
         self._relayed[name] = len(lines)
 
     def _give_up(self, name: str, reason: str) -> None:
         self._open.remove(name)
         self.lost[name] = f"{reason}\n{self._queue.last_words(self._jobs[name][-1])}"
-        say(f"{name}: {self.lost[name]}")
+        self._say(f"{name}: {self.lost[name]}")
 
     def _is_due(self, name: str, states: dict[str, State]) -> bool:
         """Takes note of a task that has left the queue, and says whether to submit it."""
@@ -61,7 +60,9 @@ class Follower:
         elif len(jobs) >= ATTEMPTS:
             self._give_up(name, f"its Slurm task did not finish in {ATTEMPTS} attempts; the last state was {state}")
         elif jobs:
-            say(f"{name}: job {jobs[-1]} did not finish ({state}); attempt {len(jobs) + 1} of {ATTEMPTS} follows.")
+            self._say(
+                f"{name}: job {jobs[-1]} did not finish ({state}); attempt {len(jobs) + 1} of {ATTEMPTS} follows."
+            )
         return name in self._open
 
     def _step(self) -> str:
@@ -100,7 +101,7 @@ class Follower:
                 standing = f"Slurm does not answer; still trying: {error}"
             pause = min(pause * 1.1, _LONGEST_PAUSE) if standing == said else _SHORTEST_PAUSE
             if standing != said:
-                say(said := standing)
+                self._say(said := standing)
 
     def cancel(self) -> None:
         """Afterwards the same command starts its attempts anew."""
@@ -109,6 +110,6 @@ class Follower:
         try:
             self._queue.cancel()
         except Unreachable as error:
-            say(f"Could not cancel the jobs ({error}); try: scancel --name={self._queue.name}")
+            self._say(f"Could not cancel the jobs ({error}); try: scancel --name={self._queue.name}")
         else:
-            say("Cancelled this run's Slurm jobs.")
+            self._say("Cancelled this run's Slurm jobs.")

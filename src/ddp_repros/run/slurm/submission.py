@@ -1,12 +1,10 @@
 """The submitting side: find or make the run's folder, follow its tasks, and make one run of them."""
 
-import datetime
-import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -15,24 +13,34 @@ from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.base.words import count
-from ddp_repros.catalogue.repro import Repro
-from ddp_repros.judge.verdict import Verdict
-from ddp_repros.plan.choice import Chosen
-from ddp_repros.plan.jobs import Job, Request
-from ddp_repros.results import compare, record
+from ddp_repros.plan.choice import Choice
+from ddp_repros.plan.jobs import Job
+from ddp_repros.plan.request import Options, Request
+from ddp_repros.results import record
 from ddp_repros.results.cell import Cell, write_cells
 from ddp_repros.run import request
-from ddp_repros.run.cell import cell_of
-from ddp_repros.run.runfolder import RunFolder
+from ddp_repros.run.cell import lost
+from ddp_repros.run.ledger import Ledger, Run
+from ddp_repros.run.runfolder import RunFolder, new_name
 from ddp_repros.run.slurm import slurm
 from ddp_repros.run.slurm.follow import Follower
-from ddp_repros.run.slurm.task import Task
-from ddp_repros.schedule.run import Run
-from ddp_repros.views.progress import say
+from ddp_repros.run.slurm.task import Narrator, Task
 
 DEFAULT_MINUTES = 60
+# Unless Slurm binds it, a task sees all the node's cores and would use them.
+_CPU_WORKERS = 2
 # Exists until the tasks' cells have been gathered. Not a local run's marker, which would let one resume here.
 _OPEN = "uncollected"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What the command line says of each task."""
+
+    partition: str | None = None
+    account: str | None = None
+    gpus: int | None = None
+    minutes: int | None = None
 
 
 def _queue(path: Path) -> slurm.Queue:
@@ -40,9 +48,11 @@ def _queue(path: Path) -> slurm.Queue:
 
 
 @contextmanager
-def _attach(wanted: Request, resources: slurm.Resources, fresh: bool) -> Iterator[RunFolder]:
+def _attach(
+    wanted: Request, resources: slurm.Resources, fresh: bool, say: Callable[[str], None]
+) -> Iterator[RunFolder]:
     """The uncollected run of the same request on the same kind of node, or else a new one."""
-    key = fingerprint(wanted.model_dump(mode="json"), resources.partition, resources.gpus)
+    key = fingerprint(wanted.as_json(), resources.partition, resources.gpus)
     paths.runs().mkdir(parents=True, exist_ok=True)
     lock = FileLock(paths.runs() / f".slurm-{key}.lock", blocking=False)
     try:
@@ -61,9 +71,8 @@ def _attach(wanted: Request, resources: slurm.Resources, fresh: bool) -> Iterato
             except slurm.Unreachable as error:
                 raise UserError(f"could not cancel the jobs of {paths.from_here(earlier)}: {error}") from None
             (earlier / _OPEN).unlink()
-        stamp = datetime.datetime.now(datetime.UTC).strftime("%Y%m%d-%H%M%S")
-        folder = RunFolder(paths.runs() / f"{stamp}-{os.urandom(3).hex()}-slurm-{key}")
-        write_atomically(folder.request_file, wanted.model_dump_json())
+        folder = RunFolder(paths.runs() / f"{new_name()}-slurm-{key}")
+        write_atomically(folder.request_file, wanted.as_json())
         (folder.path / _OPEN).touch()
         try:
             yield folder
@@ -75,80 +84,69 @@ def _attach(wanted: Request, resources: slurm.Resources, fresh: bool) -> Iterato
         lock.release()
 
 
-def _lost(job: Job, reason: str) -> Cell:
-    """With no cause, so that it fails the run and is never recorded."""
-    return cell_of(job, Verdict("error", reason), hardware="unknown")
-
-
 def _jobs(folder: RunFolder, task: Task) -> list[Job]:
     return [job for job in folder.jobs.values() if job.stack.name == task.stack.name]
 
 
-def _gather(folder: RunFolder, tasks: Sequence[Task], lost: dict[str, str]) -> list[Cell]:
+def _gather(folder: RunFolder, tasks: Sequence[Task], given_up: dict[str, str]) -> list[Cell]:
     cells = []
     for task in tasks:
         jobs = _jobs(folder, task)
         cells += (own := task.cells(jobs))
-        if reason := lost.get(task.stack.name):
+        if reason := given_up.get(task.stack.name):
             present = {(cell.repro, cell.fix) for cell in own}
-            cells += [_lost(job, reason) for job in jobs if (job.repro.id, job.fix_name) not in present]
-    stacks = [task.stack.name for task in tasks]
-    cells.sort(key=lambda cell: (cell.repro, stacks.index(cell.stack), cell.ranks, cell.fix or ""))
-    write_cells(folder.cells_file, cells)
+            absent = (job for job in jobs if (job.repro.id, job.fix_name) not in present)
+            cells += [lost(job, reason).replace(hardware="unknown") for job in absent]
     return cells
 
 
-def _conclude(folder: RunFolder, repros: Sequence[Repro], cells: list[Cell], faults: list[str]) -> Run:
-    by_id, recorded = {repro.id: repro for repro in repros}, {repro.id: record.current(repro) for repro in repros}
-    results = [compare.against_record(cell, by_id[cell.repro], recorded[cell.repro]) for cell in cells]
-    known = [cell for own in recorded.values() for cell in own] if folder.request.only_missing else []
-    record.deliver(cells, folder.request)
-    (folder.path / _OPEN).unlink()
-    nothing_was_missing = folder.request.only_missing and not cells
-    return Run(folder, results, ([] if nothing_was_missing else compare.objections(results, known)) + faults)
+def _resources(cluster: Cluster, options: Options, workers: int | None) -> slurm.Resources:
+    minutes = cluster.minutes or DEFAULT_MINUTES
+    if options.device == "cuda":
+        gpus = cluster.gpus or options.ranks or 2
+        return slurm.Resources(cluster.partition, cluster.account, 2 * gpus, gpus, minutes)
+    if cluster.gpus:
+        raise UserError("--gpus goes with --device cuda")
+    return slurm.Resources(cluster.partition, cluster.account, workers or _CPU_WORKERS, 0, minutes)
 
 
 def run(
-    chosen: Chosen,
-    options: dict[str, Any],
+    choice: Choice,
+    options: Options,
+    cluster: Cluster,
+    narrator: Narrator,
+    say: Callable[[str], None],
     *,
     workers: int | None,
     fresh: bool,
-    partition: str | None,
-    account: str | None,
-    gpus: int | None,
-    minutes: int | None,
 ) -> Run:
-    """`options` are the keywords of request.make."""
-    repros, device = chosen.repros, options.get("device", "cpu")
-    options = options | {"all_gpus_on": chosen.newest}
-    if device == "cuda":
-        gpus = gpus or options.get("ranks") or 2
-        resources = slurm.Resources(partition, account, 2 * gpus, gpus, minutes or DEFAULT_MINUTES)
-    elif gpus:
-        raise UserError("--gpus goes with --device cuda")
-    else:
-        # Unless Slurm binds it, a task sees all the node's cores and would use them.
-        workers = workers or 2
-        resources = slurm.Resources(partition, account, workers, 0, minutes or DEFAULT_MINUTES)
+    # A login node may have no GPU, so every stack is taken to fit.
+    chosen = choice.resolve(lambda _: True, record.failing_on)
+    options, resources = options.replace(all_gpus_on=chosen.newest), _resources(cluster, options, workers)
+    if options.device == "cpu":
+        workers = resources.cpus
     slurm.require()
-    # A login node may have no GPU.
-    wanted = request.checked(repros, chosen.stacks, **options)
-    stacks = [stack for stack in chosen.stacks if any(repro.runs_on(stack) for repro in repros)]
-    with _attach(wanted, resources, fresh) as folder:
-        tasks = [Task(folder.path / "tasks" / stack.name, wanted.scripts, stack, options, workers) for stack in stacks]
+    wanted = request.checked(chosen.repros, chosen.stacks, options)
+    stacks = [stack for stack in chosen.stacks if any(repro.runs_on(stack) for repro in chosen.repros)]
+    with _attach(wanted, resources, fresh, say) as folder:
+        tasks = [
+            Task(folder.path / "tasks" / stack.name, wanted.scripts, stack, options, workers, narrator)
+            for stack in stacks
+        ]
         for task in tasks:
             task.reopen_if_stale(_jobs(folder, task))
-        follower = Follower(_queue(folder.path), tasks, resources)
+        follower = Follower(_queue(folder.path), tasks, resources, say)
         try:
             follower.follow()
         except KeyboardInterrupt:
             follower.cancel()
-            cells = _gather(folder, tasks, {})
+            write_cells(folder.cells_file, cells := _gather(folder, tasks, {}))
             # As in a local run: the data behind a user's script may change.
-            if not all(repro.header for repro in repros):
+            if not all(repro.header for repro in chosen.repros):
                 (folder.path / _OPEN).unlink()
             say(f"Interrupted, with {count(len(cells), 'finished cell')} in {paths.from_here(folder.cells_file)}.")
             raise
-        cells = _gather(folder, tasks, follower.lost)
-        return _conclude(folder, repros, cells, [fault for task in tasks for fault in task.faults])
+        ledger = Ledger(folder, narrator(say))
+        ledger.enter(_gather(folder, tasks, follower.lost))
+        (folder.path / _OPEN).unlink()
+        return ledger.conclude()

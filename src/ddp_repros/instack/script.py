@@ -1,0 +1,51 @@
+"""Run a script in this process as `python SCRIPT ARGUMENTS` would."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from importlib.machinery import PathFinder
+
+from ddp_repros.instack import events, loopback, spawned
+from ddp_repros.instack.witness import Witness
+
+# Python would clear this module's names once nothing refers to it.
+_launcher_main = sys.modules["__main__"]
+
+
+def _make_way(folder: str) -> None:
+    """Forget each module of the harness's that one beside the script would have hidden."""
+    sys.modules.pop("boot", None)
+    beside = {name.partition(".")[0] for name in os.listdir(folder)} - {"__main__"}
+    hidden = {
+        name for name in beside & sys.modules.keys() if getattr(PathFinder.find_spec(name, [folder]), "loader", None)
+    }
+    for name, module in list(sys.modules.items()):
+        # One that is built in or frozen comes before any folder.
+        if name.partition(".")[0] in hidden and getattr(getattr(module, "__spec__", None), "has_location", False):
+            del sys.modules[name]
+
+
+def run(folder: str, rank: str, arguments: list[str]) -> None:
+    script = events.script_of(folder)
+    path = script["path"]
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__file__ = path
+    sys.argv = [path, *arguments]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    _make_way(sys.path[0])
+    loopback.confine_stores()
+    if rank == events.PARENT:
+        spawned.witness_spawned_ranks(folder)
+    try:
+        with Witness(folder, rank):
+            with open(path, "rb") as source:
+                code = compile(source.read(), path, "exec", dont_inherit=True)
+            exec(code, vars(main))
+    except SystemExit:
+        raise
+    except BaseException as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        sys.exit(1)

@@ -1,0 +1,84 @@
+"""The harness's side of the folder that instack/events.py describes: what the ranks have noted, and asking them."""
+
+import json
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ddp_repros.instack import events
+from ddp_repros.launch import frames, snapshot
+from ddp_repros.launch.observation import Rank
+from ddp_repros.launch.snapshot import Snapshot
+
+T = TypeVar("T")
+# Advanced once a tick, while the output is collected in between.
+Ticks = Generator[None, None, T]
+
+
+@dataclass(frozen=True)
+class Ranks:
+    folder: Path
+    # None for a script that starts its ranks itself.
+    count: int | None
+
+    @property
+    def numbers(self) -> list[int]:
+        if self.count is None:
+            return sorted(int(path.stem) for path in self.folder.glob("[0-9]*.events"))
+        return list(range(self.count))
+
+    def _events(self, name: int | str) -> list[dict[str, Any]]:
+        path = self.folder / f"{name}.events"
+        return list(map(json.loads, path.read_text().split("\n")[:-1])) if path.exists() else []
+
+    def _read(self, name: int | str, number: int) -> Rank:
+        """Its last attempt: torchrun may restart it."""
+        rank = Rank(number)
+        for event in self._events(name):
+            time = event.pop("time")
+            if "pid" in event:
+                rank = Rank(number)
+            if rank.failed_at is None and (event.get("status") or "exception" in event or "exit" in event):
+                event["failed_at"] = time
+            if "status" in event:
+                event["exited_at"] = time
+            if "left_at" in event:
+                event["left_at"] = frames.parse(event["left_at"])
+            rank = replace(rank, **event)
+        return rank
+
+    def read(self) -> list[Rank]:
+        return [self._read(number, number) for number in self.numbers]
+
+    def parent(self) -> Rank | None:
+        return self._read(events.PARENT, 0) if self.count is None else None
+
+    def live(self) -> dict[int, int]:
+        """Each running rank's process ID, or nothing until all have started."""
+        ranks = self.read()
+        if not all(rank.pid or rank.status is not None for rank in ranks):
+            return {}
+        # No supervisor notes the status of a rank that the script started.
+        running = (rank for rank in ranks if rank.status is None and (self.count or not rank.has_ended))
+        return {rank.rank: rank.pid for rank in running if rank.pid}
+
+    def answer(self, name: int | str, question: bytes) -> Snapshot | None:
+        path = self.folder / f"{name}.{events.ANSWERS[question]}"
+        return snapshot.parse(json.loads(path.read_text())) if path.exists() else None
+
+    def look(self, names: "list[int] | list[str]") -> Ticks[list[Snapshot | None]]:
+        """A rank that holds the GIL and never lets go cannot answer."""
+        paths = [self.folder / f"{name}.{events.ANSWERS[events.NOW]}" for name in names]
+        for name, path in zip(names, paths, strict=True):
+            path.unlink(missing_ok=True)
+            events.ask(str(self.folder), str(name), events.NOW)
+        for _ in range(20):
+            yield
+            if all(path.exists() for path in paths):
+                break
+        return [self.answer(name, events.NOW) for name in names]
+
+    def look_at_live(self) -> Ticks[dict[int, Snapshot | None]]:
+        numbers = list(self.live())
+        return dict(zip(numbers, (yield from self.look(numbers)), strict=True))

@@ -1,1 +1,0 @@
-"""Cells as pytest items, and the process that oversees them."""
