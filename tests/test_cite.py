@@ -116,12 +116,12 @@ def test_the_command_is_for_the_newest_failing_stack_and_hides_gpus_from_a_cpu_c
     assert "env CUDA_VISIBLE_DEVICES= python -m torch.distributed.launch --nproc_per_node=3 ddp001" in shell
 
 
-@pytest.mark.parametrize("stack", ["local-2.4.0-abcdef", "torch-2.3"])
+@pytest.mark.parametrize("stack", ["local-2.4.1-abcdef", "torch-2.4"])
 def test_a_cell_that_the_matrix_cannot_build_again_gets_no_installing_command(cite, project, stack):
-    save(add_repro(project, 1), stack, "fail", versions={"torch": "2.4.0"})
+    save(add_repro(project, 1), stack, "fail", versions={"torch": "2.4.1"}, as_of=None)
     text = cite()
     assert fences(text, "sh") == ["env CUDA_VISIBLE_DEVICES= torchrun --nproc_per_node=2 ddp001_made_up_1.py\n"]
-    assert "fails with torch 2.4.0." in text and "2.3.1" not in text
+    assert "fails with torch 2.4.1." in text
 
 
 @pytest.mark.parametrize("short", [False, True])

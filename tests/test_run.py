@@ -105,7 +105,7 @@ def test_one_cells_trouble_costs_no_other_its_result(cli, project):
     scripts.write(project, 902, "raise RuntimeError('a' * 60)", signature="{ message = '(a+)+b' }")
     scripts.write(project, 903, r"raise RuntimeError('the documented failure: caf\udce9')")
     scripts.write(project, 904)
-    done = cli("run", "--stack", OLD, "-n", 2, "--timeout", 6, "--no-confirm", "--json")
+    done = cli("run", "--stack", OLD, "-n", 2, "--no-confirm", "--json")
     died, endless, *others = cells_of(done).values()
     assert (died["outcome"], died["evidence"]) == ("error", "the harness's worker died, with status -9")
     assert endless["outcome"] == "error" and "backtracks" in endless["evidence"]

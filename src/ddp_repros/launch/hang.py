@@ -17,7 +17,7 @@ from ddp_repros.launch.snapshot import Snapshot, Thread
 
 TICK = 0.1
 WATCHDOG = re.compile(r"Watchdog caught collective operation timeout.*|Aborting process on rank \d+ due to timeout.*")
-# A thread that wakes by itself is given one round of its loop, or this long.
+# A thread that wakes by itself is given one round of its loop; or this long, if it is not known when that ends.
 TURN_SECONDS = 30
 # torch's retries pause for longer each time. One that is about to succeed has done so after this many more.
 _POLLS, _POLL_SECONDS = 3, 3
@@ -35,12 +35,13 @@ def stall_of(answers: dict[int, Snapshot | None] | Snapshots, watchdog: tuple[st
     return Stall({rank: answer.main.frames if answer else () for rank, answer in answers.items()}, watchdog)
 
 
-def _has_had_its_turns(first: Snapshot, latest: Snapshot, seconds: float) -> bool:
+def _has_had_its_turns(first: Snapshot, latest: Snapshot, seconds: float, patience: float) -> bool:
     if latest.main.polls and (seconds < _POLL_SECONDS or latest.main.wait.sleeps - first.main.wait.sleeps < _POLLS):
         return False
     before = {thread.ident: thread.wait.sleeps for thread in first.threads}
-    has_woken = (thread.wait.sleeps > before.get(thread.ident, thread.wait.sleeps) for thread in latest.restless)
-    return seconds > TURN_SECONDS or all(has_woken)
+    unwoken = [each.wait for each in latest.restless if each.wait.sleeps <= before.get(each.ident, each.wait.sleeps)]
+    is_timer_due = any(wait.timeout is not None and wait.timeout < patience for wait in unwoken)
+    return not unwoken or (seconds > TURN_SECONDS and not is_timer_due)
 
 
 def _places(snapshots: Snapshots) -> dict[int, object]:
@@ -95,7 +96,8 @@ class _Gloo:
             if _places(latest) != _places(first) or activity.switches(asleep) != counts:
                 break
             seconds = time.monotonic() - started
-            if was_quiet and all(_has_had_its_turns(first[rank], latest[rank], seconds) for rank in first):
+            turns = (_has_had_its_turns(first[rank], latest[rank], seconds, self._patience) for rank in first)
+            if was_quiet and all(turns):
                 return stall_of(latest)
         return None
 

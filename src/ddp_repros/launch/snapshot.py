@@ -14,7 +14,7 @@ _POLLING = re.compile(
 # Threads of libraries that idle beside a job and never set it going again.
 _HOUSEKEEPING = re.compile(
     r"tqdm/_monitor\.py:run$|multiprocessing/queues\.py:_feed$|pin_memory\.py:_pin_memory_loop$"
-    r"|compile_worker/|concurrent/futures/process\.py:"
+    r"|compile_worker/|concurrent/futures/process\.py:|multiprocessing/pool\.py:_handle_"
 )
 
 

@@ -18,7 +18,7 @@ from ddp_repros.results.redact import MAX_LINES, excerpt
 from ddp_repros.run.workbench import Workbench
 
 # For a header's patterns. They take milliseconds, unless one backtracks without end.
-MATCH_SECONDS = 10
+MATCH_SECONDS = 5
 _MAX_DETAILS, _FEWEST_LINES = 10, 9
 
 

@@ -11,7 +11,6 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 
 from ddp_repros.base.errors import UserError
 
@@ -97,6 +96,8 @@ class Queue:
 
     def submit(self, tasks: Sequence[Callable[[], None]], resources: Resources) -> list[str]:
         """As one array; returns the job IDs."""
+        from unittest.mock import patch
+
         import submitit
 
         parameters = {
