@@ -1,4 +1,4 @@
-"""The figures of docs/speed.md: python benchmarks/speed.py [launchers] [fronts] [scaling] [start-up]"""
+"""The figures of docs/speed.md: python benchmarks/speed.py [launchers] [script] [fronts] [scaling] [start-up]"""
 
 import argparse
 import os
@@ -16,6 +16,7 @@ from ddp_repros.base.model import Device
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.commands.new import TEMPLATE
+from ddp_repros.environments import build
 from ddp_repros.environments.environment import existing_stack
 from ddp_repros.plan.request import Options
 from ddp_repros.run import parity, request
@@ -70,6 +71,45 @@ def measure(command: list[str], variables: dict[str, str]) -> tuple[float, float
     return time.monotonic() - started, usage.ru_maxrss / 1024
 
 
+def compare(commands: dict[str, list[str]], variables: dict[str, str], rounds: int, untimed: int = 0) -> None:
+    """Against the first. In turns, so that a slow minute of the machine falls on all alike."""
+    times = [[measure(command, variables)[0] for command in commands.values()] for _ in range(untimed + rounds)]
+    medians = list(map(statistics.median, zip(*times[untimed:], strict=True)))
+    for label, seconds in zip(commands, medians, strict=True):
+        print(f"  {label}: {seconds:.3f} s, {seconds / medians[0]:.2f}x")
+
+
+SCRIPT = """
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+model(torch.ones(4)).sum().backward()
+dist.barrier()
+"""
+# Without DDP's own imports there is less for the harness's time to hide behind.
+BARE_SCRIPT = "import torch.distributed as dist\ndist.init_process_group('gloo')\ndist.barrier()\n"
+
+
+def script(stack: matrix.Stack) -> bool:
+    variables = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    variables |= {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+    with build.borrow(stack) as environment, tempfile.TemporaryDirectory() as folder:
+        path, torchrun = Path(folder, "job.py"), str(environment.python.with_name("torchrun"))
+        commands = {
+            "torchrun": [torchrun, "--nproc_per_node=2", str(path)],
+            "run --stack": [*HARNESS, "run", str(path), "--stack", stack.name],
+            "run --python": [*HARNESS, "run", str(path), "--python", str(environment.python)],
+        }
+        for label, source in (("one DDP step", SCRIPT), ("one barrier", BARE_SCRIPT)):
+            path.write_text(source)
+            print(label)
+            # The first round is the one in which the environment is seen.
+            compare(commands, variables, rounds=5, untimed=1)
+    return True
+
+
 def fronts(stack: matrix.Stack) -> bool:
     repros = repro.catalogue()
     workers = ["--stack", stack.name, "-n", str(default_workers(len(repros), request.make(repros, [stack], Options())))]
@@ -103,16 +143,12 @@ def start_up(_: matrix.Stack) -> bool:
 
     commands = {"import typer": [sys.executable, "-c", "import typer"]}
     commands |= {words: [*HARNESS, *words.split()] for words in ("--help", "list", "show DDP002")}
-    # In turns, so that a slow minute of the machine falls on all alike.
-    rounds = [[measure(command, variables)[0] for command in commands.values()] for _ in range(25)]
-    medians = list(map(statistics.median, zip(*rounds, strict=True)))
-    for label, seconds in zip(commands, medians, strict=True):
-        print(f"{label}: {seconds * 1000:.0f} ms, {seconds / medians[0]:.1f}x")
+    compare(commands, variables, rounds=25)
     return True
 
 
 def main() -> int:
-    parts = {"launchers": launchers, "fronts": fronts, "scaling": scaling, "start-up": start_up}
+    parts = {"launchers": launchers, "script": script, "fronts": fronts, "scaling": scaling, "start-up": start_up}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--stack", help="by default the newest")

@@ -281,7 +281,7 @@ def test_a_build_needs_kernels_and_a_driver(monkeypatch, cuda, architectures, ca
 def test_what_is_foreseen_from_pins_is_what_the_installed_wheel_says(name):
     stack = matrix.load(ROOT / "matrix.yaml").stacks[name]
     with build.borrow(stack) as environment:
-        facts = build.facts(environment)
+        facts = environment.facts(environment.state())
     cuda = facts.cuda and tuple(map(int, facts.cuda.split(".")))
     assert cuda_builds.usual_cuda(stack.order[0]) == cuda
     for capability in [(6, 1), (7, 0), (7, 5), (8, 9), (9, 0), (10, 3), (11, 0), (12, 0), (13, 0)]:

@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 import scripts
-from conftest import ROOT, wait_for
+from conftest import OLD, ROOT, wait_for
 
 pytestmark = pytest.mark.stack
 
@@ -25,11 +25,11 @@ def marked(mark):
 @pytest.mark.parametrize(
     ("command", "number"),
     [
-        ([*RUN, "-n", "2"], signal.SIGINT),
-        ([*RUN, "-n", "1"], signal.SIGTERM),
+        ([*RUN, "-n", "2", "--stack", OLD], signal.SIGINT),
+        ([*RUN, "-n", "1", "--stack", OLD], signal.SIGTERM),
         ([*RUN, "-n", "2"], signal.SIGKILL),
-        ([*RUN, "--launcher", "torchrun", "-n", "1"], signal.SIGKILL),
-        ([sys.executable, "-m", "nox", "-s", "cpu_matrix", "--", "--stack", "torch-2.16"], signal.SIGTERM),
+        ([*RUN, "--launcher", "torchrun", "-n", "1", "--stack", OLD], signal.SIGKILL),
+        ([sys.executable, "-m", "nox", "-s", "cpu_matrix", "--", "--stack", OLD], signal.SIGTERM),
     ],
     ids=["ctrl-c", "sigterm", "sigkill", "sigkill-torchrun", "nox"],
 )

@@ -62,7 +62,7 @@ def test_a_failure_on_one_node_ends_the_job_and_is_judged(cli, project):
     refused = "needs = { nodes = [{}, { launcher-args = ['--monitor_interval=often'] }] }"
     scripts.write(project, 902, signature="{ message = 'invalid float value' }", extra=refused)
     scripts.write(project, 903, "if rank: dist.all_reduce(torch.ones(1))", signature="{ hang = ['reduce', 'barrier'] }")
-    cells = json.loads(cli("run", "--stack", OLD, "--nodes", 2, "--json").stdout)
+    cells = json.loads(cli("run", "--stack", OLD, "--nodes", 2, "-n", 3, "--json").stdout)
     assert [cell["outcome"] for cell in cells] == ["fail"] * 3
     assert [cell["evidence"].split(":")[0] for cell in cells] == ["rank 1", "launcher", "hang"]
 

@@ -51,17 +51,17 @@ def test_the_judge_can_say_no(cli, project, stack, launcher):
 
 def test_only_record_writes_the_record_and_a_difference_is_confirmed(cli, project, tmp_path):
     scripts.write(project, 901, f"if not os.path.exists({str(tmp_path / 'mended')!r}):\n    {FAILS}", extra=FIX)
-    assert cli("run").returncode == 0
+    assert cli("run", "--stack", OLD).returncode == 0
     assert not record.everything()
-    assert cli("run", "--record").returncode == 0
+    assert cli("run", "--stack", OLD, "--record").returncode == 0
     assert [cell.outcome for cell in record.everything()] == ["fail", "pass"]
     assert str(tmp_path) not in (project / "results" / "recorded" / "DDP901.json").read_text()
     assert "fixed by mend" in cli("report").stdout
     scripts.write(project, 902, extra="needs = { device = 'cuda' }")
-    again = cli("run", "--record", "--missing")
+    again = cli("run", "--stack", OLD, "--record", "--missing")
     assert (again.returncode, again.stdout) == (0, "No cell that can run here is missing from the record.\n")
     (tmp_path / "mended").touch()
-    done = cli("run", "--json")
+    done = cli("run", "--stack", OLD, "--json")
     assert (done.returncode, cells_of(done)["DDP901", None]["launcher"]) == (1, "torchrun")
     assert "pass, but recorded as fail" in done.stderr
 
@@ -131,7 +131,7 @@ def test_a_path_with_spaces_accents_and_bad_bytes_changes_no_verdict(cli, projec
     assert stored.count('"outcome"') == 3 and "donn" not in stored and "mes " not in stored
 
 
-@pytest.mark.parametrize(("launcher", "nodes"), [("warm", 1), ("torchrun", 2)])
+@pytest.mark.parametrize(("launcher", "nodes"), [("warm", 2), ("torchrun", 1)])
 def test_no_port_of_a_cell_can_be_reached_from_another_host(cli, project, launcher, nodes):
     body = """
     import psutil
@@ -142,7 +142,7 @@ def test_no_port_of_a_cell_can_be_reached_from_another_host(cli, project, launch
     ports = ours | {own.port, int(os.environ["MASTER_PORT"])}
     print(f"addresses: got={sorted({each.ip for each in listening if each.port in ports})} right=['127.0.0.1']")
     """
-    scripts.write(project, 901, body)
+    scripts.write(project, 901, body, extra="needs = { health-check = false }")
     done = cli("run", "--launcher", launcher, "--nodes", nodes, "--json", env={"GLOO_SOCKET_IFNAME": "eth0"})
     assert outcomes(done) == {("DDP901", None): "pass"}
 
@@ -174,13 +174,13 @@ def test_four_ranks_run_the_repros_that_allow_it(cli, project):
         project, 901, "print(f'ranks: got={dist.get_world_size()} right=4')", extra="needs = { max-ranks = 8 }"
     )
     scripts.write(project, 902)
-    assert list(outcomes(cli("run", "--ranks", 4, "--json")).values()) == ["pass", "skip"]
+    assert list(outcomes(cli("run", "--stack", OLD, "--ranks", 4, "--json")).values()) == ["pass", "skip"]
 
 
 def test_two_runs_at_once_do_not_collide(project):
     for number in range(901, 907):
         scripts.write(project, number, FAILS, extra=FIX)
-    command = [sys.executable, "-m", "ddp_repros", "run", "--record", "-n", "2"]
+    command = [sys.executable, "-m", "ddp_repros", "run", "--stack", OLD, "--record", "-n", "2"]
     runs = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [run.wait() for run in runs] == [0, 0]
     assert len(list((project / "results" / "runs").iterdir())) == 2

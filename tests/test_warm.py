@@ -63,7 +63,7 @@ threading.Timer(0.2, print, ["thread: got=1 right=1"]).start()
 
 def test_launchers_that_disagree_are_reported_loudly(cli, project):
     scripts.write(project, 901, "assert b'server.py' not in open('/proc/self/cmdline', 'rb').read()")
-    done = cli("run", "--json")
+    done = cli("run", "--stack", OLD, "--json")
     assert (done.returncode, json.loads(done.stdout)[0]["outcome"]) == (1, "pass")
     assert "THE LAUNCHERS DISAGREE" in done.stderr
-    assert cli("parity").returncode == 1
+    assert cli("parity", "--stack", OLD).returncode == 1

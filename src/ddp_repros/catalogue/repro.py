@@ -78,6 +78,10 @@ class Repro:
         return not self.header and users_script.starts_own_ranks(self.source)
 
     @property
+    def documents_a_hang(self) -> bool:
+        return self.header is not None and any(each.hang for each in (*self.header.signature, *self.header.explained))
+
+    @property
     def compiles(self) -> bool:
         return "torch.compile(" in self.source
 

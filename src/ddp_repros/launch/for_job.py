@@ -28,9 +28,9 @@ _NCCL_ON_LOOPBACK = {
     "NCCL_IB_DISABLE": "1",
     "NCCL_MNNVL_ENABLE": "0",
 }
-# In seconds. A hang repro's timeout of 60 s is only there for NCCL's watchdog. A user's may be one that the script
-# catches, unless it is as long as the shortest of torch's own, 5 minutes.
-_PATIENCE_WITH_REPRO, _PATIENCE_WITH_USER = 20, 240
+# In seconds. A timeout may be one that the script catches or is about, unless it is as long as the shortest of torch's
+# own, 5 minutes. That of a repro which documents a hang is only there for NCCL's watchdog.
+_PATIENCE, _PATIENCE_FOR_A_HANG = 240, 20
 
 
 def nccl_host(number: int) -> dict[str, str]:
@@ -130,5 +130,5 @@ def of_job(job: Job, environment: Environment, reserved: Sequence[Gpu], logs: Pa
         packages=(*map(uv.name_of, needs.packages), *(["inductor"] if job.repro.compiles else [])),
         full_exit=not job.repro.header or job.repro.header.kind == "crash",
         is_users=not job.repro.header,
-        patience=_PATIENCE_WITH_REPRO if job.repro.header else _PATIENCE_WITH_USER,
+        patience=_PATIENCE_FOR_A_HANG if job.repro.documents_a_hang else _PATIENCE,
     )

@@ -1,4 +1,4 @@
-"""Proof that a cell hangs; docs/launchers.md gives the rules. Each proof is advanced once a tick until it holds."""
+"""Proof that a cell hangs; docs/hangs.md gives the rules. Each proof is advanced once a tick until it holds."""
 
 import re
 import time

@@ -214,10 +214,13 @@ def counts(timelines: Sequence[Timeline]) -> str:
     cells = [cell for timeline in timelines for cell in timeline.current]
     devices = Counter(cell.device for cell in cells if cell.outcome != "skip")
     stale = sum(len(timeline.stored) for timeline in timelines) - len(cells)
+    names = {cell.stack for cell in cells}
+    others = names.difference(*(timeline.stacks for timeline in timelines))
+    stacks = count(len(names - others), "stack") + (f" of the matrix and {len(others)} outside it" if others else "")
     kinds = " and ".join(count(categories[name], name) for name in CATEGORIES.values())
     return (
         f"{count(len(timelines), 'repro')}: {kinds}. The record shows a failure for "
         f"{sum(bool(timeline.failures) for timeline in timelines)} of them. It holds {count(len(cells), 'cell')}, "
-        f"fixes included, on {count(len({cell.stack for cell in cells}), 'stack')}: {devices['cpu']:,} run on CPU, "
+        f"fixes included, on {stacks}: {devices['cpu']:,} run on CPU, "
         f"{devices['cuda']:,} run on CUDA and {len(cells) - devices.total():,} skipped."
     ) + (f" Left out as stale: {count(stale, 'cell')}." if stale else "")
