@@ -21,7 +21,8 @@ from ddp_repros.environments.environment import existing_stack
 from ddp_repros.plan.request import Options
 from ddp_repros.run import parity, request
 from ddp_repros.run.agenda import default_workers
-from ddp_repros.views.progress import Lines, say
+from ddp_repros.views.progress import Lines
+from ddp_repros.views.terminal import say
 
 HARNESS = [sys.executable, "-m", "ddp_repros"]
 

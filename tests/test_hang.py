@@ -55,6 +55,11 @@ try:
     if rank: dist.distributed_c10d._get_default_store().wait(["never"], timedelta(seconds=4))
 except RuntimeError: pass
 """,
+    "a shell will start a helper": """
+helper = "import os, torch.distributed as d; d.TCPStore('127.0.0.1', int(os.environ['MASTER_PORT'])).set('late', '1')"
+if rank: subprocess.Popen(["sh", "-c", 'sleep 4; "$0" -c "$1"', sys.executable, helper])
+dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), timeout=timedelta(seconds=900)).get("late")
+""",
     "a child will set the key": """
 address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
 def later():
@@ -119,7 +124,7 @@ def test_a_timeout_is_an_error_and_not_a_hang(cli, project):
 
 def test_a_busy_rank_survives_being_looked_at_without_pause(tmp_path):
     (tmp_path / "busy.py").write_text("def down(n): return n and [down(n - 1)]\nwhile True: down(200)")
-    (tmp_path / "script.json").write_text(json.dumps({"path": str(tmp_path / "busy.py")}))
+    (tmp_path / "script.json").write_text(json.dumps({"path": str(tmp_path / "busy.py"), "name": "busy.py"}))
     start = "import sys; sys.setswitchinterval(1e-5); from ddp_repros.instack import script"
     with subprocess.Popen([sys.executable, "-c", f"{start}; script.run({str(tmp_path)!r}, '0', [])"]) as rank:
         try:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -40,19 +41,21 @@ import signal, subprocess
 if not os.path.exists({str(tmp_path / "go")!r}):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     subprocess.Popen(["sleep", "999"], start_new_session=True)
-    open({str(tmp_path / "stuck")!r}, "w").close()
+    open({str(tmp_path / "stuck")!r}, "w").write(os.environ["TMPDIR"])
     time.sleep(999)
 """
     scripts.write(project, 902, stubborn)
-    variables = os.environ | {"INTERRUPT_TEST": str(tmp_path), "TMPDIR": str(tmp_path)}
+    variables = os.environ | {"INTERRUPT_TEST": str(tmp_path)}
     with subprocess.Popen(command, cwd=ROOT, env=variables, stderr=subprocess.PIPE, text=True) as harness:
         wait_for(lambda: (tmp_path / "stuck").exists() and list(project.glob("results/runs/*/*/DDP901/cell.json")))
         assert len(marked(str(tmp_path))) > 4
+        scratch = Path(wait_for((tmp_path / "stuck").read_text)).parents[2]
+        assert scratch.name.startswith("ddp-") and scratch.exists()
         harness.send_signal(number)
         assert "Traceback" not in harness.stderr.read()
     assert harness.returncode != 0
     wait_for(lambda: not marked(str(tmp_path)))
-    assert not list(tmp_path.glob("ddp-*"))
+    assert not scratch.exists()
 
     (tmp_path / "go").touch()
     done = subprocess.run([*command, "--json"], cwd=ROOT, capture_output=True, text=True)

@@ -121,8 +121,8 @@ def test_a_repro_is_shielded_from_the_variables_that_would_change_its_verdict(cl
     assert outcomes(cli("run", "--stack", OLD, "--no-confirm", "--json", env=given)) == {("DDP901", None): "pass"}
 
 
-def test_a_path_with_spaces_accents_and_bad_bytes_changes_no_verdict(cli, project, tmp_path):
-    scripts.write(project, 901, FAILS, extra=FIX)
+def test_a_long_path_with_spaces_accents_and_bad_bytes_changes_no_verdict(cli, project, tmp_path):
+    scripts.write(project, 901, f"list(torch.utils.data.DataLoader(range(2), num_workers=1))\n{FAILS}", extra=FIX)
     scripts.write(project, 902, "if rank: dist.all_reduce(torch.ones(1))", signature="{ hang = ['ones', 'barrier'] }")
     odd = project.rename(tmp_path / os.fsdecode("mes données ".encode() + b"\xff"))
     done = cli("run", "--stack", OLD, "--record", "--json", env={"DDP_REPROS_ROOT": str(odd), "TMPDIR": str(odd)})

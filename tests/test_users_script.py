@@ -44,6 +44,7 @@ def test_it_has_its_folder_variables_modules_and_arguments(cli, project, tmp_pat
     body = """
     import boot, mine, rank as own
     assert boot.IS_MINE and mine.IS_MINE and own.IS_MINE and os.environ["TORCH_MINE"] == "1"
+    assert sys.argv[0] == "src/my script.py"
     assert open("data.txt").read() == sys.argv[2], "not seven"
     """
     scripts.plain(tmp_path / "src/my script.py", body)
@@ -70,7 +71,7 @@ def test_each_way_to_end_gets_its_verdict_and_a_report_on_the_script(run, tmp_pa
     """
     bodies = {
         "alone.py": "import steps\nif rank == 0: steps.sync(torch.ones(1))",
-        "early.py": "dist.barrier()\nif rank: os._exit(0)\ntime.sleep(0.2)\nsys.exit()",
+        "early.py": "dist.barrier()\nif rank: os._exit(0)\ntime.sleep(0.2)\nexit()",
         "slow.py": slow,
         "term.py": "dist.barrier()\nif rank: os.kill(os.getpid(), 15)",
     }

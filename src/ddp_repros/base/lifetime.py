@@ -55,5 +55,10 @@ def removed_if_killed(folder: Path, holding: Sequence[int] = ()) -> Iterator[Non
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="ddp-", ignore_cleanup_errors=True) as name, removed_if_killed(Path(name)):
+    # A repro's TMPDIR lies in here, and multiprocessing puts sockets there, whose paths hold 107 bytes.
+    parent = None if len(tempfile.gettempdirb()) <= 40 else "/tmp"
+    with (
+        tempfile.TemporaryDirectory(prefix="ddp-", dir=parent, ignore_cleanup_errors=True) as name,
+        removed_if_killed(Path(name)),
+    ):
         yield Path(name)

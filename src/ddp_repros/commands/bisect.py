@@ -9,7 +9,7 @@ from ddp_repros.plan.request import Options
 from ddp_repros.release.subject import package_named
 from ddp_repros.release.trials import find_boundary
 from ddp_repros.views import release
-from ddp_repros.views.progress import say
+from ddp_repros.views.terminal import say
 
 
 def main(

@@ -7,7 +7,7 @@ from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.environments import build as builds
 from ddp_repros.environments import store, uv
-from ddp_repros.views.progress import say
+from ddp_repros.views.terminal import say
 
 
 def main(clear: bool) -> None:

@@ -11,7 +11,8 @@ from ddp_repros.plan.request import Options
 from ddp_repros.release.check import compare_stacks
 from ddp_repros.release.subject import Subject as Subject
 from ddp_repros.views import release
-from ddp_repros.views.progress import Lines, say
+from ddp_repros.views.progress import Lines
+from ddp_repros.views.terminal import say
 
 
 def main(subject: Subject, names: Sequence[str], options: Options, workers: int | None, json: bool) -> int:

@@ -3,7 +3,8 @@
 from ddp_repros.plan.choice import Choice
 from ddp_repros.plan.request import Options
 from ddp_repros.run import parity, request
-from ddp_repros.views.progress import Lines, say
+from ddp_repros.views.progress import Lines
+from ddp_repros.views.terminal import say
 
 
 def main(choice: Choice, options: Options, workers: int | None) -> int:

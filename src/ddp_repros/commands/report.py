@@ -7,7 +7,8 @@ from pathlib import Path
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.results import record
 from ddp_repros.results.cell import Cell, as_json
-from ddp_repros.views import progress, table
+from ddp_repros.views import table
+from ddp_repros.views.terminal import say
 
 
 def main(html: Path | None, names: Sequence[str], groups: Sequence[str], json: bool) -> None:
@@ -17,14 +18,14 @@ def main(html: Path | None, names: Sequence[str], groups: Sequence[str], json: b
         from ddp_repros.views.site import write_site
 
         write_site(html, repros, stacks)
-        progress.say(f"Wrote {html / 'index.html'}")
+        say(f"Wrote {html / 'index.html'}")
         if not json:
             return
     chosen = {stack.name for stack in stacks}
     current = {each.id: record.current(each) for each in repros}
     cells = [cell for own in current.values() for cell in own if cell.stack in chosen or not (names or groups)]
     if stale := [each.id for each in repros if len(current[each.id]) < len(record.stored(each.id))]:
-        progress.say(f"Stale cells are left out, of: {' '.join(stale)}")
+        say(f"Stale cells are left out, of: {' '.join(stale)}")
     if json:
         print(as_json(cells))
         return

@@ -12,7 +12,8 @@ from ddp_repros.run.ledger import Run
 from ddp_repros.run.slurm import submission
 from ddp_repros.run.slurm.submission import Cluster
 from ddp_repros.views import forecast, summary
-from ddp_repros.views.progress import Lines, say
+from ddp_repros.views.progress import Lines
+from ddp_repros.views.terminal import say
 
 
 def dry_run(choice: Choice, options: Options, workers: int | None, json: bool) -> int:

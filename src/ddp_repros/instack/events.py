@@ -13,8 +13,9 @@ import time
 from typing import Any
 
 # What can be written to `N.ask`, and the file that then gets the rank's threads.
-NOW, AT_FAILURE = b"?", b"!"
-ANSWERS = {NOW: "now", AT_FAILURE: "at-failure"}
+# Only the thorough one follows the threads' code and looks at the children, which can take a tenth of a second.
+BRIEF, THOROUGH, AT_FAILURE = b"?", b"*", b"!"
+ANSWERS = {BRIEF: "brief", THOROUGH: "thorough", AT_FAILURE: "at-failure"}
 # In place of a number: the process of a script that starts its ranks itself.
 PARENT = "parent"
 

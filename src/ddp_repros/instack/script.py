@@ -17,10 +17,8 @@ _launcher_main = sys.modules["__main__"]
 def _make_way(folder: str) -> None:
     """Forget each module of the harness's that one beside the script would have hidden."""
     sys.modules.pop("boot", None)
-    beside = {name.partition(".")[0] for name in os.listdir(folder)} - {"__main__"}
-    hidden = {
-        name for name in beside & sys.modules.keys() if getattr(PathFinder.find_spec(name, [folder]), "loader", None)
-    }
+    loaded = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
+    hidden = {name for name in loaded if getattr(PathFinder.find_spec(name, [folder]), "loader", None)}
     for name, module in list(sys.modules.items()):
         # One that is built in or frozen comes before any folder.
         if name.partition(".")[0] in hidden and getattr(getattr(module, "__spec__", None), "has_location", False):
@@ -32,7 +30,7 @@ def run(folder: str, rank: str, arguments: list[str]) -> None:
     path = script["path"]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = path
-    sys.argv = [path, *arguments]
+    sys.argv = [script["name"] if os.path.exists(script["name"]) else path, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     _make_way(sys.path[0])
     loopback.confine_stores()

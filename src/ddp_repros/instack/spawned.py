@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -31,6 +33,9 @@ class Spawned:
 
     def __call__(self, number: int, *arguments: object) -> None:
         loopback.confine_stores()
+        # The ranks share one output, in which only whole lines do not run into each other.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True, write_through=False)
         with Witness(self._folder, str(number)):
             self._function(number, *arguments)
 

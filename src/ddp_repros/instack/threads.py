@@ -39,8 +39,8 @@ def _own_timeout(top: FrameType) -> float | None:
     return None
 
 
-def _look(main_thread: int) -> dict[str, Any]:
-    code, has_children = kernel.Code(), os.getpid() in kernel.parents().values()
+def _look(main_thread: int, is_thorough: bool) -> dict[str, Any]:
+    code, has_children = kernel.Code(), is_thorough and os.getpid() in kernel.parents().values()
     idle = [*_loader_workers(), *kernel.parked_descendants()] if has_children else []
     natives = {thread.ident: thread.native_id for thread in threading.enumerate()}
     natives[main_thread] = os.getpid()
@@ -58,7 +58,7 @@ def _look(main_thread: int) -> dict[str, Any]:
                 "frames": places(frames),
                 "wait": waits.pop(natives.get(ident) or 0, {}),
                 "own_timeout": _own_timeout(top),
-                "may_release": ident != main_thread and reach.may_release(frame for frame, _ in frames),
+                "may_release": is_thorough and ident != main_thread and reach.may_release(frame for frame, _ in frames),
             }
         )
     threads[0]["cpu_seconds"] = time.clock_gettime(time.pthread_getcpuclockid(main_thread))
@@ -66,12 +66,12 @@ def _look(main_thread: int) -> dict[str, Any]:
     return {"threads": threads, "native": list(waits.values()), "idle_children": idle, "alarm": alarm}
 
 
-def _answer(path: str, main_thread: int) -> None:
+def _answer(path: str, main_thread: int, is_thorough: bool) -> None:
     # A collection in here deadlocks some releases of Python, and would run the script's finalisers on this thread.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        seen = _look(main_thread)
+        seen = _look(main_thread, is_thorough)
     finally:
         if collecting:
             gc.enable()
@@ -89,7 +89,7 @@ def _listen(folder: str, rank: str, questions: int, main_thread: int) -> None:
             # With no answer nothing is proven, and the script's output stays its own.
             with contextlib.suppress(Exception):
                 if not os.path.exists(path):
-                    _answer(path, main_thread)
+                    _answer(path, main_thread, question == events.THOROUGH)
 
 
 def start_answering(folder: str, rank: str) -> None:

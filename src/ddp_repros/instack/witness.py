@@ -54,6 +54,8 @@ class Witness:
         self._has_returned = False
         faulthandler.enable()
         threads.start_answering(self._folder, self._rank)
+        # Under these names it can be pickled, as the original can.
+        _exit.__module__, _exit.__qualname__ = "os", "_exit"
         os._exit = _exit
         self.note(pid=self._pid)
 

@@ -35,7 +35,8 @@ def close(a: Any, b: Any, rel: float = 1e-4) -> bool:
 
 @dataclass(frozen=True)
 class Check:
-    rank: int
+    # None where the ranks share one output.
+    rank: int | None
     line: str
     label: str = ""
     # None for a value that is no Python literal, such as tensor(1.).
@@ -71,7 +72,7 @@ def _value(text: str) -> Any:
     return json.loads(text.replace("nan", "NaN").replace("inf", "Infinity"))
 
 
-def parse(rank: int, line: str) -> Check:
+def parse(rank: int | None, line: str) -> Check:
     before, _, values = line.partition("got=")
     got, _, right = values.rpartition(" right=")
     label, shown = before[:-2] if before.endswith(": ") else "", line[:KEPT_CHARACTERS]
@@ -88,10 +89,10 @@ class Tally:
         self._ranks = ranks
         # Those that every check which does not hold has satisfied so far.
         self._satisfied = set(expressions)
-        self._lines: dict[int, bytearray] = defaultdict(bytearray)
-        self._kept: dict[str, dict[int, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+        self._lines: dict[int | None, bytearray] = defaultdict(bytearray)
+        self._kept: dict[str, dict[int | None, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
 
-    def feed(self, rank: int, chunk: bytes) -> None:
+    def feed(self, rank: int | None, chunk: bytes) -> None:
         first, *others = _LINE_END.split(chunk)
         line = self._lines[rank]
         line += first
@@ -115,7 +116,8 @@ class Tally:
             kept[check.line] = None
 
     def _shown(self, sort: str) -> list[str]:
-        return [f"rank {rank}: {line}" for rank, lines in sorted(self._kept[sort].items()) for line in lines]
+        by_rank = sorted(self._kept[sort].items(), key=lambda item: item[0] or 0)
+        return [line if rank is None else f"rank {rank}: {line}" for rank, lines in by_rank for line in lines]
 
     @property
     def holding(self) -> list[str]:

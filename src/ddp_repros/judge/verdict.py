@@ -52,8 +52,8 @@ def left_early(seen: Observation) -> str | None:
     if unseen := [rank.rank for rank in seen.ranks if not rank.has_ended]:
         return f"{words.ranks(unseen)} exited with status 0 before the end of the script"
     # To leave once the process group is destroyed, or on the same line as all others, is a way to end.
-    places = {rank.left_at[:1] for rank in seen.ranks}
-    early = [rank for rank in seen.ranks if rank.left_at and rank.group_size and len(places) > 1]
-    if early:
-        return f"rank {early[0].rank} left before the end, at line {early[0].left_at[0].line}, while others went on"
+    places = {rank.rank: next((frame for frame in rank.left_at if not frame.is_stdlib), None) for rank in seen.ranks}
+    for rank in seen.ranks:
+        if (place := places[rank.rank]) and rank.group_size and len(set(places.values())) > 1:
+            return f"rank {rank.rank} left before the end, at line {place.line}, while others went on"
     return None

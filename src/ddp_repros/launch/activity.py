@@ -12,8 +12,8 @@ from ddp_repros.launch.ranks import Ticks
 IDLE_CPU_SECONDS = 0.035
 # Helpers that wake now and then, but never join a process group or signal their rank.
 _HELPER = re.compile(
-    r"multiprocessing\.(resource_tracker|forkserver)|compile_worker|torch_shm_manager|wandb"
-    r"|^(\S*/)?(sleep|tail|tee|nvidia-smi)( |$)"
+    r"multiprocessing\.(resource_tracker|forkserver) import main"
+    r"|^(\S*/)?(sleep|tail|tee|nvidia-smi|torch_shm_manager|wandb-core|wandb-service\S*)( |$)| -m wandb service"
 )
 
 
@@ -27,17 +27,21 @@ def switches(pids: Collection[int]) -> dict[int, int] | None:
     return counts
 
 
+def _parents(ranks: Collection[int]) -> set[int]:
+    return {psutil.Process(pid).ppid() for pid in ranks}
+
+
 def others_beside(ranks: Collection[int]) -> set[psutil.Process]:
     """All that the ranks have started. An orphan falls to its rank's supervisor, so the search begins there."""
-    parents = {psutil.Process(psutil.Process(pid).ppid()) for pid in ranks}
-    found = (process for parent in parents for process in parent.children(recursive=True))
+    found = (process for parent in _parents(ranks) for process in psutil.Process(parent).children(recursive=True))
     return {process for process in found if process.pid not in ranks and process.status() != psutil.STATUS_ZOMBIE}
 
 
-def is_helper(process: psutil.Process) -> bool:
-    """A fork has its rank's command line, in which any word may stand."""
+def is_helper(process: psutil.Process, ranks: Collection[int]) -> bool:
+    """Further down, a `sleep` may be a step of a child that goes on to more, and a server's fork does real work."""
     command = " ".join(process.cmdline())
-    return "/instack/" not in command and bool(_HELPER.search(command))
+    is_direct = process.ppid() in {*ranks, *_parents(ranks)}
+    return "/torch/_inductor/compile_worker/" in command or (is_direct and bool(_HELPER.search(command)))
 
 
 def _has_runnable_thread(process: psutil.Process) -> bool:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import pairwise, repeat
 
@@ -60,16 +60,19 @@ class _Gloo:
         (parent,) = yield from self._ranks.look([events.PARENT])
         return bool(parent and any(frame.place.endswith("/spawn.py:join") for frame in parent.main.frames))
 
-    def _all_stuck(self) -> Ticks[Snapshots]:
+    def _all_stuck(self, question: bytes = events.BRIEF) -> Ticks[Snapshots]:
         """The ranks, if each can be set going only by another."""
-        snapshots = _complete((yield from self._ranks.look_at_live()))
-        if not (snapshots and all(each.is_stuck(self._patience) for each in snapshots.values())):
-            return {}
+        snapshots = _complete((yield from self._ranks.look_at_live(question)))
+        return snapshots if all(each.is_stuck(self._patience) for each in snapshots.values()) else {}
+
+    def _is_beyond_help(self, pids: Collection[int]) -> Ticks[bool]:
+        """Whether no thread and no other process of the job can set the ranks going."""
+        snapshots = yield from self._all_stuck(events.THOROUGH)
         idle = {pid for each in snapshots.values() for pid in each.idle_children}
-        others = activity.others_beside(self._ranks.live().values())
-        if not all(process.pid in idle or activity.is_helper(process) for process in others):
-            return {}
-        return snapshots if (yield from self._is_parent_waiting()) else {}
+        others = activity.others_beside(pids)
+        if not (snapshots and all(process.pid in idle or activity.is_helper(process, pids) for process in others)):
+            return False
+        return (yield from self._is_parent_waiting())
 
     def _pause(self) -> Ticks[None]:
         """Until no main thread has moved for a tick. A rank that polls always moves, so for 2 s at most."""
@@ -98,7 +101,9 @@ class _Gloo:
             seconds = time.monotonic() - started
             turns = (_has_had_its_turns(first[rank], latest[rank], seconds, self._patience) for rank in first)
             if was_quiet and all(turns):
-                return stall_of(latest)
+                if (yield from self._is_beyond_help(live.values())) and activity.switches(asleep) == counts:
+                    return stall_of(latest)
+                yield from repeat(None, 20)
         return None
 
     def prove(self) -> Ticks[Stall]:

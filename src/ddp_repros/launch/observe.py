@@ -24,8 +24,8 @@ from ddp_repros.launch.warm import Servers, Warm
 
 # How long a rank that has raised may take to exit, before its exception is taken as its end.
 _EXIT_LIMIT = 30
-# Gets each piece of a rank's output as it comes, with the rank's number.
-Listener = Callable[[int, bytes], None]
+# Gets each piece of a rank's output as it comes, with the rank's number, or None where ranks share an output.
+Listener = Callable[[int | None, bytes], None]
 
 
 def _is_stuck_exiting(ranks: Ranks) -> bool:
@@ -96,7 +96,7 @@ def _captures(launch: Launch, folder: Path, listen: Listener, cleanup: ExitStack
     """By the name of each FIFO."""
     wanted: dict[str, tuple[str, Callable[[bytes], None]]] = {}
     if launch.launcher == "python":
-        wanted[events.PARENT] = "script.log", partial(listen, 0)
+        wanted[events.PARENT] = "script.log", partial(listen, None)
     else:
         wanted |= {str(rank): (f"rank{rank}.log", partial(listen, rank)) for rank in range(launch.ranks)}
     for number in range(1 if launch.launcher == "warm" else len(launch.nodes)):
@@ -113,9 +113,8 @@ def _completed(rank: Rank, ranks: Ranks, captures: dict[str, Capture]) -> Rank:
 
 
 def _observe(launch: Launch, servers: Servers, folder: Path, listen: Listener) -> Observation:
-    (folder / "script.json").write_text(
-        json.dumps({"path": str(launch.script.absolute()), "is_users": launch.is_users})
-    )
+    script = {"path": str(launch.script.absolute()), "name": str(launch.script), "is_users": launch.is_users}
+    (folder / "script.json").write_text(json.dumps(script))
     nodes = [_set_up(launch, number, folder) for number in range(len(launch.nodes))]
     ranks = Ranks(folder, None if launch.launcher == "python" else launch.ranks)
     os.mkfifo(folder / "lifeline")

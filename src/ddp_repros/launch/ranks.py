@@ -1,7 +1,7 @@
 """The harness's side of the folder that instack/events.py describes: what the ranks have noted, and asking them."""
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -67,18 +67,18 @@ class Ranks:
         path = self.folder / f"{name}.{events.ANSWERS[question]}"
         return snapshot.parse(json.loads(path.read_text())) if path.exists() else None
 
-    def look(self, names: "list[int] | list[str]") -> Ticks[list[Snapshot | None]]:
+    def look(self, names: Sequence[int | str], question: bytes = events.BRIEF) -> Ticks[list[Snapshot | None]]:
         """A rank that holds the GIL and never lets go cannot answer."""
-        paths = [self.folder / f"{name}.{events.ANSWERS[events.NOW]}" for name in names]
+        paths = [self.folder / f"{name}.{events.ANSWERS[question]}" for name in names]
         for name, path in zip(names, paths, strict=True):
             path.unlink(missing_ok=True)
-            events.ask(str(self.folder), str(name), events.NOW)
+            events.ask(str(self.folder), str(name), question)
         for _ in range(20):
             yield
             if all(path.exists() for path in paths):
                 break
-        return [self.answer(name, events.NOW) for name in names]
+        return [self.answer(name, question) for name in names]
 
-    def look_at_live(self) -> Ticks[dict[int, Snapshot | None]]:
+    def look_at_live(self, question: bytes = events.BRIEF) -> Ticks[dict[int, Snapshot | None]]:
         numbers = list(self.live())
-        return dict(zip(numbers, (yield from self.look(numbers)), strict=True))
+        return dict(zip(numbers, (yield from self.look(numbers, question)), strict=True))

@@ -45,7 +45,7 @@ class Thread:
     wait: Wait
     # The `timeout` argument of its innermost function, if that is one of torch.distributed's.
     own_timeout: float | None = None
-    # Whether its code can speak to another rank or end the process.
+    # Whether its code can speak to another rank or end the process. Only a thorough look finds out.
     may_release: bool = False
     # Of the main thread only.
     cpu_seconds: float = 0

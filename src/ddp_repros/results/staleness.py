@@ -17,7 +17,7 @@ def _is_pinned(version: str | None, pin: str) -> bool:
 def _departures(cell: Cell, repro: Repro, stack: Stack) -> Iterator[tuple[str, str | None]]:
     """Each package of the repro's that the cell did not have as the stack pins it, with that pin."""
     python = cell.versions.get("python")
-    if python and stack.python and not _is_pinned(python, f"{stack.python}.*"):
+    if python and stack.python and not f"{python}.".startswith(f"{stack.python}."):
         yield "python", stack.python
     present = with_those_brought(stack.pins)
     for name in repro.libraries:

@@ -1,6 +1,5 @@
 """What a run says while it works."""
 
-import sys
 from collections.abc import Callable, Iterator
 
 from ddp_repros.base.words import count
@@ -9,10 +8,6 @@ from ddp_repros.results.compare import Result
 from ddp_repros.run.agenda import Agenda
 from ddp_repros.run.ledger import Progress
 from ddp_repros.views.table import name
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _box(request: Request) -> str:
