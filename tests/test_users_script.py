@@ -101,6 +101,13 @@ def test_each_way_to_end_gets_its_verdict_and_a_report_on_the_script(run, tmp_pa
 
 
 @pytest.mark.stack
+def test_accelerate_that_falls_back_to_one_process_each_is_no_pass(cli, project, tmp_path):
+    (tmp_path / "job.py").write_text("import accelerate\naccelerate.Accelerator()")
+    (cell,) = json.loads(cli("run", tmp_path / "job.py", "--launcher", "warm", "--no-confirm", "--json").stdout)
+    assert cell["outcome"] == "error" and cell["evidence"].startswith("no DDP ran: accelerate fell back")
+
+
+@pytest.mark.stack
 def test_the_report_names_the_repro_that_diagnose_would(cli, tmp_path):
     message = "Expected to mark a variable ready only once. This error is caused by one of the following reasons"
     script = scripts.plain(tmp_path / "job.py", f"raise RuntimeError({message!r})")

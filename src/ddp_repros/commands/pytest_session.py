@@ -59,7 +59,7 @@ class Session:
         if hasattr(report, "ddp_cell"):
             cell = Cell.model_validate_json(report.ddp_cell)
         else:
-            cell = lost(job, f"the harness's worker died: {report.longreprtext}")
+            cell = lost(job, f"the harness's worker died\n{report.longreprtext}")
         try:
             self._ledger.add(job, cell)
         except (UserError, OSError) as error:

@@ -28,6 +28,12 @@ def _process_group() -> dict[str, Any]:
     }
 
 
+def _has_accelerate_alone() -> bool:
+    """With no GPU and no `cpu=True`, it makes the process group and then trains in each process apart."""
+    state = getattr(sys.modules.get("accelerate.state"), "PartialState", None)
+    return bool(getattr(state, "_shared_state", {}).get("num_processes") == 1)
+
+
 class Witness:
     """A context around the rank's code. It keeps silent in a process that the code has forked."""
 
@@ -41,7 +47,8 @@ class Witness:
 
     def _note_end(self, left_at: Iterable[tuple[FrameType, int]] = ()) -> None:
         if os.getpid() == self._pid:
-            self.note(has_ended=True, left_at=threads.places(left_at), **_process_group())
+            places = threads.places(left_at)
+            self.note(has_ended=True, left_at=places, has_accelerate_alone=_has_accelerate_alone(), **_process_group())
 
     def __enter__(self) -> None:
         def _exit(status: int) -> NoReturn:

@@ -44,8 +44,13 @@ def _with_whereabouts(verdict: Verdict, seen: Observation) -> Verdict:
 def _without_ddp(seen: Observation) -> str | None:
     if seen.parent and not seen.ranks:
         return "no rank was seen: only those of torch.multiprocessing's spawn and start_processes can be"
-    alone = [rank.rank for rank in seen.ranks if not rank.backend or rank.group_size == 1]
-    if alone and len(seen.ranks) > 1:
+    if len(seen.ranks) == 1:
+        return None
+    if any(rank.has_accelerate_alone for rank in seen.ranks):
+        return (
+            "no DDP ran: accelerate fell back to one process each. On CPU it needs cpu=True, and Trainer use_cpu=True"
+        )
+    if alone := [rank.rank for rank in seen.ranks if not rank.backend or rank.group_size == 1]:
         return f"no DDP ran: {words.ranks(alone)} shared no process group with another"
     return None
 

@@ -72,6 +72,8 @@ class Rank:
     # Of its default process group, at that moment. The size is None once the group is destroyed.
     backend: str = ""
     group_size: int | None = None
+    # Whether accelerate took it for the only process.
+    has_accelerate_alone: bool = False
     # Where it was when another rank failed.
     found_at: Frames = ()
     # The end of its output.
