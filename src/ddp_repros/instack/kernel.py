@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from typing import Any
 
 _NUMBERS = {
-    "x86_64": {0: "read", 7: "poll", 45: "recv", 61: "wait", 202: "futex", 271: "ppoll"},
-    "aarch64": {63: "read", 73: "ppoll", 98: "futex", 207: "recv", 260: "wait"},
+    "x86_64": {0: "read", 7: "poll", 45: "recv", 61: "wait", 202: "futex", 230: "sleep", 270: "select", 271: "ppoll"},
+    "aarch64": {63: "read", 72: "select", 73: "ppoll", 98: "futex", 115: "sleep", 207: "recv", 260: "wait"},
 }
-_FUTEX_WAIT_BITSET, _FUTEX_CLOCK_REALTIME = 9, 256
+_FUTEX_WAIT_BITSET, _FUTEX_CLOCK_REALTIME, _TIMER_ABSTIME = 9, 256, 1
 # Enough words above the stack pointer to get past the C library's own frames.
 _STACK_WORDS = 72
 # Calls through this keep the GIL, so that no Python thread goes on while its state is read.
@@ -53,17 +53,24 @@ def _seconds(pair: bytes, parts_a_second: float) -> float:
     return float(whole + part / parts_a_second)
 
 
+def _timespec(address: int) -> float:
+    return _seconds(_read("/proc/self/mem", 16, address), 1e9)
+
+
 def _timeout(name: str, arguments: list[int]) -> float | None:
     """In how many seconds the call gives up by itself, at the latest; None for never."""
     if name == "futex" and arguments[3]:
-        seconds = _seconds(_read("/proc/self/mem", 16, arguments[3]), 1e9)
         if arguments[1] & 0x7F != _FUTEX_WAIT_BITSET:
-            return seconds
-        return seconds - (time.time() if arguments[1] & _FUTEX_CLOCK_REALTIME else time.monotonic())
+            return _timespec(arguments[3])
+        return _timespec(arguments[3]) - (time.time() if arguments[1] & _FUTEX_CLOCK_REALTIME else time.monotonic())
+    if name == "sleep":
+        return _timespec(arguments[2]) - (time.clock_gettime(arguments[0]) if arguments[1] & _TIMER_ABSTIME else 0)
+    if name == "select" and arguments[4]:
+        return _timespec(arguments[4])
     if name == "poll" and ctypes.c_int(arguments[2]).value >= 0:
         return arguments[2] / 1000
     if name == "ppoll" and arguments[2]:
-        return _seconds(_read("/proc/self/mem", 16, arguments[2]), 1e9)
+        return _timespec(arguments[2])
     if name == "recv":
         value, length = ctypes.create_string_buffer(16), ctypes.c_uint(16)
         _libc.getsockopt(arguments[0], socket.SOL_SOCKET, socket.SO_RCVTIMEO, value, ctypes.byref(length))
@@ -78,12 +85,13 @@ class Code:
         self._torch: list[range] = []
         self._python: list[range] = []
         with open("/proc/self/maps", "rb") as maps:
-            regions = re.findall(rb"(?m)^(\w+)-(\w+) ..x.* (?:/.*)?/([^/\n]+)$", maps.read())
+            regions = re.findall(rb"(?m)^(\w+)-(\w+) ..x[^/\n]*(/.*)$", maps.read())
         interpreter = os.fsencode(os.path.basename(os.path.realpath(sys.executable)))
-        for start, end, name in regions:
+        for start, end, path in regions:
+            folder, name = os.path.split(path)
             if name.startswith((b"libtorch", b"libc10", b"libnccl", b"libcuda")):
                 self._torch.append(range(int(start, 16), int(end, 16)))
-            elif name.startswith(b"libpython") or name == interpreter:
+            elif name.startswith(b"libpython") or name == interpreter or folder.endswith(b"/lib-dynload"):
                 self._python.append(range(int(start, 16), int(end, 16)))
 
     def callers(self, stack_pointer: int) -> dict[str, int]:

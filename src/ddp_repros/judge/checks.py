@@ -65,21 +65,23 @@ class _NonFinite(ast.NodeTransformer):
 
 
 def _value(text: str) -> Any:
-    if len(text) <= MAX_LITERAL:
-        return ast.literal_eval(_NonFinite().visit(ast.parse(text.strip(), mode="eval")))
-    if not _NUMBERS.fullmatch(text):
-        raise ValueError(text[:20])
-    return json.loads(text.replace("nan", "NaN").replace("inf", "Infinity"))
+    if _NUMBERS.fullmatch(text):
+        # Far quicker than Python's parser, and in a fraction of the memory.
+        with suppress(ValueError):
+            return json.loads(text.replace("nan", "NaN").replace("inf", "Infinity"))
+    if len(text) > MAX_LITERAL:
+        raise ValueError("too long for Python's parser")
+    return ast.literal_eval(_NonFinite().visit(ast.parse(text.strip(), mode="eval")))
 
 
 def parse(rank: int | None, line: str) -> Check:
     before, _, values = line.partition("got=")
     got, _, right = values.rpartition(" right=")
-    label, shown = before[:-2] if before.endswith(": ") else "", line[:KEPT_CHARACTERS]
+    label = before.removesuffix(": ") if before.endswith(": ") else ""
     try:
-        return Check(rank, shown, label, (_value(got), _value(right)))
+        return Check(rank, line[:KEPT_CHARACTERS], label, (_value(got), _value(right)))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return Check(rank, shown)
+        return Check(rank, line[:KEPT_CHARACTERS])
 
 
 class Tally:
@@ -115,21 +117,21 @@ class Tally:
         if len(kept) < KEPT:
             kept[check.line] = None
 
-    def _shown(self, sort: str) -> list[str]:
+    def _listed(self, sort: str) -> list[str]:
         by_rank = sorted(self._kept[sort].items(), key=lambda item: item[0] or 0)
         return [line if rank is None else f"rank {rank}: {line}" for rank, lines in by_rank for line in lines]
 
     @property
     def holding(self) -> list[str]:
-        return self._shown("holding")
+        return self._listed("holding")
 
     @property
     def wrong(self) -> list[str]:
-        return self._shown("wrong")
+        return self._listed("wrong")
 
     @property
     def unreadable(self) -> list[str]:
-        return self._shown("unreadable")
+        return self._listed("unreadable")
 
     def is_wrong_as(self, expression: str) -> bool:
         """Whether there are checks that do not hold, and each of them satisfies this."""

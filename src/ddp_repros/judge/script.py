@@ -47,9 +47,7 @@ def _without_ddp(seen: Observation) -> str | None:
     if len(seen.ranks) == 1:
         return None
     if any(rank.has_accelerate_alone for rank in seen.ranks):
-        return (
-            "no DDP ran: accelerate fell back to one process each. On CPU it needs cpu=True, and Trainer use_cpu=True"
-        )
+        return "no DDP ran: accelerate fell back to one process each. On CPU, give it cpu=True, or Trainer use_cpu"
     if alone := [rank.rank for rank in seen.ranks if not rank.backend or rank.group_size == 1]:
         return f"no DDP ran: {words.ranks(alone)} shared no process group with another"
     return None

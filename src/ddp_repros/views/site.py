@@ -76,8 +76,8 @@ class Mark:
         """For the comparison. Only `verdicts` decide whether two cells differ, so k of n and causes do not."""
         fixes = self.timeline.fixes_of(self.cell) if self.cell.outcome != "error" else []
         verdicts = {each.fix or "": each.outcome for each in (self.cell, *fixes) if each.outcome != "skip"}
-        shown = {"words": self.words, "remarks": self.remarks, "link": self.link, "style": self.style}
-        return shown | {"verdicts": None if self.stale or self.cell.outcome == "skip" else verdicts}
+        display = {"words": self.words, "remarks": self.remarks, "link": self.link, "style": self.style}
+        return display | {"verdicts": None if self.stale or self.cell.outcome == "skip" else verdicts}
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,11 @@ class Lane:
 
 def _lanes(timeline: Timeline, stacks: Sequence[Stack]) -> Iterator[Lane]:
     names = {stack.name for stack in stacks}
-    shown = {setting: lane for setting, lane in timeline.overview.items() if names & set(lane)}
-    for device in sorted({*timeline.devices, *(setting.device for setting in shown)}):
-        settings = [setting for setting in shown if setting.device == device]
+    visible = {setting: lane for setting, lane in timeline.overview.items() if names & set(lane)}
+    for device in sorted({*timeline.devices, *(setting.device for setting in visible)}):
+        settings = [setting for setting in visible if setting.device == device]
         for setting in settings:
-            marks = {name: Mark(timeline, cell) for name, cell in shown[setting].items() if name in names}
+            marks = {name: Mark(timeline, cell) for name, cell in visible[setting].items() if name in names}
             labels = dict.fromkeys(mark.cell.label for mark in marks.values() if mark.cell.label)
             name = timeline.short_name(setting)
             yield Lane(device, setting, marks, ", *".join([name, *labels]))

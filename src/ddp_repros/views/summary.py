@@ -26,14 +26,14 @@ class _Section:
 
     def text(self, limit: int | None = None) -> Iterator[str]:
         """With a limit, in at most that many lines beside the heading."""
-        shown = self.lines
+        lines = self.lines
         if limit:
-            shown = [shorten(line, SCREEN_COLUMNS - 2, placeholder=" ...") for line in self.lines]
-            if len(shown) > limit:
-                shown = [*shown[: limit - 1], f"... and {len(shown) - limit + 1} more"]
-        if self.heading and shown:
+            lines = [shorten(line, SCREEN_COLUMNS - 2, placeholder=" ...") for line in self.lines]
+            if len(lines) > limit:
+                lines = [*lines[: limit - 1], f"... and {len(lines) - limit + 1} more"]
+        if self.heading and lines:
             yield f"{self.heading}:"
-        yield from (f"  {line}" if self.heading else line for line in shown)
+        yield from (f"  {line}" if self.heading else line for line in lines)
 
 
 def _not_shown(cells: Sequence[Cell]) -> list[str]:
