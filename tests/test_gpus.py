@@ -16,7 +16,7 @@ from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue import matrix
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import build, cuda_builds, store
-from ddp_repros.launch.old_torch import gpu_selectors
+from ddp_repros.launch.for_job import gpu_selectors
 from ddp_repros.machine import gpus
 from ddp_repros.machine.reservation import reserve
 from ddp_repros.plan.box import require_gpus

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import socket
 from types import ModuleType
 from typing import Any
 
+from ddp_repros.instack import old_torch
 from ddp_repros.instack.imports import after_import
 
 _ARGUMENTS = ("host_name", "port", "world_size", "is_master")
@@ -22,20 +24,22 @@ def _listener(host: str, port: int) -> socket.socket | None:
 
 
 def _confine(distributed: ModuleType) -> None:
-    store = getattr(distributed, "TCPStore", None)
-    # Before 2.1 a store cannot be handed a socket. One that is confined already has no docstring.
-    if store is None or "master_listen_fd" not in (store.__init__.__doc__ or ""):
+    store: Any = getattr(distributed, "TCPStore", None)
+    if store is None or getattr(store.__init__, "__module__", None) == __name__:
+        return
+    needed = old_torch.options_to_serve_a_socket(importlib.import_module("torch.version").__version__, store)
+    if needed is None:
         return
     construct = store.__init__
 
     def __init__(self: Any, *arguments: Any, **options: Any) -> None:
-        options = {**dict(zip(_ARGUMENTS, arguments)), **options}
-        is_server = options.get("is_master") and options.get("master_listen_fd") is None
-        listener = _listener(options.get("host_name", ""), options.get("port", 0)) if is_server else None
+        given = {**dict(zip(_ARGUMENTS, arguments)), **options}
+        is_server = given.get("is_master") and given.get("master_listen_fd") is None
+        listener = _listener(given.get("host_name", ""), given.get("port", 0)) if is_server else None
         if listener:
-            options.update(port=listener.getsockname()[1], master_listen_fd=listener.detach())
-        leading = [options.pop(name) for name in _ARGUMENTS[: len(arguments)]]
-        construct(self, *leading, *arguments[len(_ARGUMENTS) :], **options)
+            given.update(needed, port=listener.getsockname()[1], master_listen_fd=listener.detach())
+        leading = [given.pop(name) for name in _ARGUMENTS[: len(arguments)]]
+        construct(self, *leading, *arguments[len(_ARGUMENTS) :], **given)
 
     store.__init__ = __init__
 

@@ -25,7 +25,7 @@ from typing import Any
 
 import boot  # type: ignore[import-not-found]  # noqa: F401
 
-from ddp_repros.instack import events, loopback, script, supervisor
+from ddp_repros.instack import events, loopback, old_torch, script, supervisor
 
 CUDA_ERROR_NOT_INITIALIZED = 3
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -121,9 +121,8 @@ def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
         os.close(opener)
         os.chdir(ranks[forked]["cwd"])
         os.environ.update(ranks[forked]["variables"])
-        # Old torch remembers the server's count, and a rank is shown only its own GPUs.
-        if hasattr(torch.cuda.device_count, "cache_clear"):
-            torch.cuda.device_count.cache_clear()
+        # A rank is shown only its own GPUs.
+        old_torch.forget_gpu_count(torch)
         tempfile.tempdir = None
         torch.default_generator.seed()
         if "numpy.random" in sys.modules:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ddp_repros.catalogue import header
 from ddp_repros.environments import uv
 from ddp_repros.environments.environment import Environment
-from ddp_repros.launch import old_torch
+from ddp_repros.instack import old_torch
 from ddp_repros.launch.observation import Launch, Node
 from ddp_repros.machine.gpus import Gpu
 from ddp_repros.plan.jobs import Job
@@ -79,9 +79,15 @@ def variables(job: Job, environment: Environment) -> dict[str, str]:
     return found | ({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if job.request.gpus else {"CUDA_VISIBLE_DEVICES": ""})
 
 
+def gpu_selectors(torch: str, gpus: Sequence[Gpu]) -> tuple[str, ...]:
+    """For CUDA_VISIBLE_DEVICES, beside CUDA_DEVICE_ORDER=PCI_BUS_ID. A UUID is best: it cannot mean another GPU."""
+    by_index = not old_torch.takes_gpu_uuids(torch) and all(gpu.index is not None for gpu in gpus)
+    return tuple(str(gpu.index) if by_index else gpu.uuid for gpu in gpus)
+
+
 def bare_nodes(place: Placement, reserved: Sequence[Gpu], torch: str) -> tuple[Node, ...]:
     """Each with its GPUs, and nothing of the repro's own."""
-    selectors, nodes = old_torch.gpu_selectors(torch, reserved), []
+    selectors, nodes = gpu_selectors(torch, reserved), []
     for number, (ranks, own) in enumerate(zip(place.nodes, place.gpus_of_nodes(), strict=True)):
         settings = {"CUDA_VISIBLE_DEVICES": ",".join(selectors[index] for index in own)}
         if own and len(place.nodes) > 1:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ddp_repros.base import paths
-from ddp_repros.launch import old_torch
+from ddp_repros.instack import old_torch
 from ddp_repros.launch.observation import Launch, Node
 
 ADDRESS = "127.0.0.1"
@@ -33,7 +33,8 @@ def _command(launch: Launch, number: int, node: Node, port: int) -> list[str | P
         # The same place, for a header that chooses another kind of rendezvous.
         *([f"--rdzv_endpoint={ADDRESS}:{port}"] if len(launch.nodes) > 1 else []),
         old_torch.MONITOR_OFTEN,
-        *old_torch.address_flags(launch.torch, ADDRESS),
+        # Otherwise a dynamic rendezvous gives the ranks the host's name, and serves their store there.
+        *([f"--local_addr={ADDRESS}"] if old_torch.takes_local_address(launch.torch) else []),
         *old_torch.launcher_flags(launch.torch),
         *node.launcher_arguments,
     ]

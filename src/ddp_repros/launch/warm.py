@@ -14,7 +14,7 @@ from filelock import FileLock
 from ddp_repros.base import paths
 from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.catalogue.packages import LIBRARIES
-from ddp_repros.launch import old_torch
+from ddp_repros.instack import old_torch
 from ddp_repros.launch.observation import Launch, Node
 from ddp_repros.launch.torchrun import ADDRESS
 

@@ -8,7 +8,7 @@ from ddp_repros.catalogue.header import Node
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.environments import uv
-from ddp_repros.launch import old_torch
+from ddp_repros.instack import old_torch
 from ddp_repros.launch.for_job import nccl_host
 from ddp_repros.launch.torchrun import node_flags
 from ddp_repros.plan.placement import Placement, split
