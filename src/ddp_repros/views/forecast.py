@@ -47,7 +47,7 @@ def _label(job: Job) -> str:
 
 def _obstacle_lines(agenda: Agenda) -> Iterator[str]:
     by_reason: dict[str, dict[str, None]] = defaultdict(dict)
-    for job in agenda.jobs:
+    for job in sorted(agenda.jobs, key=lambda job: (job.repro.id, job.variant)):
         if job.obstacle and job.stack in agenda.stacks and job.repro.id not in by_reason[job.obstacle]:
             by_reason[job.obstacle][_label(job)] = None
     return (f"  {reason}: {' '.join(names)}" for reason, names in by_reason.items())

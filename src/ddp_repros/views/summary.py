@@ -1,5 +1,6 @@
 """What a run says at its end: one screen, with the whole of it in the run's table file."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -134,4 +135,4 @@ def of_run(run: Run) -> str:
     lines = _fitted(sections, SCREEN_LINES - len(ending) - 1)
     fits = len(lines) + "".join(grid).count("\n") + len(ending) + 2 <= SCREEN_LINES
     text = "\n".join(["", *(grid if fits else []), *scripts, *lines, *ending])
-    return text.replace("\n\n\n", "\n\n") + "\n"
+    return re.sub(r"\n{3,}", "\n\n", text) + "\n"
