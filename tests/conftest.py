@@ -16,7 +16,7 @@ OLD, NEW = "torch-2.0", matrix.load(ROOT / "matrix.yaml").newest.name
 
 
 NEEDS = {"stack", "index", "slurm", "browser"}
-NEEDS_OF_FIXTURES = {"new_python": "stack", "slurm_conf": "slurm", "chromium": "browser"}
+NEEDS_OF_FIXTURES = {"old_python": "stack", "new_python": "stack", "slurm_conf": "slurm", "chromium": "browser"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -40,6 +40,11 @@ def _signals_are_not_ignored():
     """A shell's background job ignores these, and the commands under test would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _the_harness_is_compiled_once():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
@@ -70,6 +75,13 @@ def project(tmp_path, monkeypatch):
     shutil.copy(ROOT / "matrix.yaml", root)
     monkeypatch.setenv("DDP_REPROS_ROOT", str(root))
     return root
+
+
+@pytest.fixture(scope="session")
+def old_python():
+    """Where any torch will do: it imports in half the time."""
+    with build.borrow(matrix.load(ROOT / "matrix.yaml").stacks[OLD]) as environment:
+        yield environment.python
 
 
 @pytest.fixture(scope="session")

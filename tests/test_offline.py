@@ -29,7 +29,7 @@ def files_of(environment):
     return {path for path in Path(environment).rglob("*") if not {"__pycache__", "caches"} & set(path.parts)}
 
 
-def test_a_bundle_runs_in_shards_with_no_network_and_leaves_one_file_for_merge(cli, project, tmp_path, new_python):
+def test_a_bundle_runs_in_shards_with_no_network_and_leaves_one_file_for_merge(cli, project, tmp_path, old_python):
     if not shutil.which("unshare") or subprocess.run([*CUT_OFF, shutil.which("true")]).returncode:
         pytest.skip("this machine allows no network namespace")
     made = cli("bundle", tmp_path / "my wheels", "--python-version", PYTHON, env={"DDP_REPROS_ROOT": str(ROOT)})
@@ -37,15 +37,15 @@ def test_a_bundle_runs_in_shards_with_no_network_and_leaves_one_file_for_merge(c
     assert sum(path.stat().st_size for path in (tmp_path / "my wheels").iterdir()) < 40e6
 
     def offline(*arguments):
-        command = [*CUT_OFF, new_python, "my wheels/run.py", *arguments]
+        command = [*CUT_OFF, old_python, "my wheels/run.py", *arguments]
         variables = os.environ | {"DDP_REPROS_CACHE": str(tmp_path / "cache")}
         return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
 
-    before = files_of(new_python.parents[1])
+    before = files_of(old_python.parents[1])
     for shard in ("1/2", "2/2"):
         done = offline("DDP007", "DDP029", "--shard", shard, "-n", "2")
         assert done.returncode == 0 and "1 fail, 1 pass" in done.stdout, done.stderr
-    assert files_of(new_python.parents[1]) == before
+    assert files_of(old_python.parents[1]) == before
 
     for script in (*ROOT.glob("repros/ddp007_*"), *ROOT.glob("repros/ddp029_*")):
         shutil.copy(script, project / "repros")
@@ -82,7 +82,7 @@ def test_the_state_of_an_environment_follows_installs_edits_and_variables(tmp_pa
     assert len(set(states)) == 4
 
 
-def test_a_killed_run_of_an_existing_environment_resumes_until_that_changes(cli, project, tmp_path, new_python):
+def test_a_killed_run_of_an_existing_environment_resumes_until_that_changes(cli, project, tmp_path, old_python):
     count, kill = tmp_path / "count", tmp_path / "kill"
     scripts.write(project, 901, f"open({str(count)!r}, 'a').write('x')")
     harness = "next(each for each in psutil.process_iter() if os.environ['MARK'] in each.cmdline())"
@@ -90,7 +90,7 @@ def test_a_killed_run_of_an_existing_environment_resumes_until_that_changes(cli,
     out = tmp_path / "cells.json"
 
     def run(**variables):
-        cli("run", "--python", new_python, "-n", 1, "--out", out, env={"MARK": str(out)} | variables)
+        cli("run", "--python", old_python, "-n", 1, "--out", out, env={"MARK": str(out)} | variables)
         return len(count.read_text()) // 2, len(json.loads(out.read_text())["cells"])
 
     kill.touch()

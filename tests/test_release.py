@@ -1,4 +1,4 @@
-"""`check` and `bisect`. They move peft, which is small, on the newest stack's torch."""
+"""`check` and `bisect`. They move peft, which is small, on an old torch, which imports quickly."""
 
 import json
 
@@ -17,7 +17,7 @@ PEFT = "from importlib.metadata import version\nold = version('peft') < '0.21.3'
 
 @pytest.fixture
 def small(project):
-    (project / "matrix.yaml").write_text("stacks:\n  base: {date: 2026-12-31, torch: 2.16.0, peft: 0.21.2}\n")
+    (project / "matrix.yaml").write_text("stacks:\n  base: {date: 2026-12-31, torch: 2.0.1, peft: 0.21.2}\n")
     return project
 
 
@@ -59,8 +59,8 @@ def test_a_local_wheel_or_an_nccl_takes_the_place_of_the_stacks_own(small, tmp_p
     wheel(tmp_path, "peft", "9.0a0", {})
     (file,) = tmp_path.glob("*.whl")
     assert f"peft @ {file.as_uri()}" in Subject([str(file)]).resolve()[1].stack.resolved
-    _, derived = Subject(["nccl==2.31.2"], against="base").resolve()
-    assert (derived.stack.nccl_requirement, derived.forced) == ("nvidia-nccl-cu13==2.31.2", {})
+    _, derived = Subject(["nccl==2.16.5"], against="base").resolve()
+    assert (derived.stack.nccl_requirement, derived.forced) == ("nvidia-nccl-cu11==2.16.5", {})
 
 
 @pytest.mark.stack

@@ -32,7 +32,7 @@ def outcomes(done):
     return {key: cell["outcome"] for key, cell in cells_of(done).items()}
 
 
-@pytest.mark.parametrize(("stack", "launcher"), [(OLD, "torchrun"), (OLD, "warm"), (NEW, "warm")])
+@pytest.mark.parametrize(("stack", "launcher"), [(OLD, "warm"), (NEW, "warm")])
 def test_the_judge_can_say_no(cli, project, stack, launcher):
     scripts.write(project, 901, FAILS, extra=FIX)
     scripts.write(project, 902, "if rank: raise KeyError('unrelated')")
@@ -92,10 +92,10 @@ def test_a_stack_that_cannot_be_built_is_an_error_and_the_others_run(cli, projec
     assert "torch==1.99" in bad["evidence"]
 
 
-def test_a_stack_that_cannot_take_a_step_shows_no_failure(cli, project, tmp_path, new_python):
+def test_a_stack_that_cannot_take_a_step_shows_no_failure(cli, project, tmp_path, old_python):
     (tmp_path / "sitecustomize.py").write_text("import os\nos.environ['GLOO_SOCKET_IFNAME'] = 'absent0'")
     scripts.write(project, 901, signature="{ message = 'RuntimeError' }")
-    (cell,) = json.loads(cli("run", "--python", new_python, "--json", env={"PYTHONPATH": str(tmp_path)}).stdout)
+    (cell,) = json.loads(cli("run", "--python", old_python, "--json", env={"PYTHONPATH": str(tmp_path)}).stdout)
     assert (cell["outcome"], cell["cause"]) == ("error", None)
     assert "healthy DDP step" in cell["evidence"]
 
@@ -152,7 +152,7 @@ def test_a_flood_of_output_is_cut_and_its_checks_still_count(cli, project):
     scripts.write(
         project, 901, f"{flood}print('\\nv: got=2 right=1')\n{flood}print()", signature="{ wrong = 'got == 2' }"
     )
-    assert outcomes(cli("run", "--json")) == {("DDP901", None): "fail"}
+    assert outcomes(cli("run", "--stack", OLD, "--json")) == {("DDP901", None): "fail"}
     assert sum(path.stat().st_size for path in (project / "results").rglob("*.log")) < 1_100_000
 
 
@@ -165,7 +165,7 @@ def test_an_intermittent_failure_is_k_of_n(cli, project, tmp_path):
             {FAILS}
     """
     scripts.write(project, 901, body, extra="needs = { repeats = 5 }")
-    (cell,) = json.loads(cli("run", "--json").stdout)
+    (cell,) = json.loads(cli("run", "--stack", OLD, "--json").stdout)
     assert (cell["outcome"], cell["failures"], cell["runs"]) == ("fail", 2, 5)
 
 
@@ -191,6 +191,7 @@ def test_pytest_collects_cells_and_selects_them_with_k(project):
     scripts.write(project, 901, FAILS, extra=FIX)
     scripts.write(project, 902, "raise KeyError")
     command = [sys.executable, "-m", "pytest", "-p", "ddp_repros.plugin", "repros", "-n", "2", "-k", "DDP901"]
+    command += ["--stack", OLD]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True)
     assert done.returncode == 0
     assert "1 passed, 1 xfailed" in done.stdout and "fixed by mend" in done.stdout

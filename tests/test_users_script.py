@@ -34,7 +34,7 @@ def run(cli, project, tmp_path):
 
 
 @pytest.mark.stack
-def test_it_has_its_folder_variables_modules_and_arguments(cli, project, tmp_path, new_python):
+def test_it_has_its_folder_variables_modules_and_arguments(cli, project, tmp_path, old_python):
     (tmp_path / "data.txt").write_text("7")
     (tmp_path / "tokenize.py").write_text("raise ImportError('not for the launcher')")
     for folder in ("src", "lib"):
@@ -50,7 +50,7 @@ def test_it_has_its_folder_variables_modules_and_arguments(cli, project, tmp_pat
     scripts.plain(tmp_path / "src/my script.py", body)
     variables = {"PYTHONPATH": str(tmp_path / "lib"), "TORCH_MINE": "1"}
     done = cli(
-        "run", "src/my script.py", "--python", new_python, "--json", "--", "--n", "8", cwd=tmp_path, env=variables
+        "run", "src/my script.py", "--python", old_python, "--json", "--", "--n", "8", cwd=tmp_path, env=variables
     )
     (cell,) = json.loads(done.stdout)
     assert (cell["outcome"], cell["launcher"], cell["ranks"], done.returncode) == ("fail", "torchrun", 2, 1)
