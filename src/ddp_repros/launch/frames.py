@@ -1,10 +1,11 @@
 """Where a thread is in its Python code."""
 
 import linecache
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from ddp_repros.instack import origin
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,15 @@ class Frame:
 
     @property
     def is_stdlib(self) -> bool:
-        return bool(re.search(r"^<frozen |/lib(64)?/python3[.\dt]*/(?!(site|dist)-packages/)", self.file))
+        return origin.of_file(self.file) == "standard"
 
     @property
     def is_torch(self) -> bool:
-        return bool(re.search(r"-packages/torch/|/torch/(distributed|autograd|nn/parallel)/", self.file))
+        return origin.of_file(self.file) == "torch"
 
     @property
     def is_users(self) -> bool:
-        return not (self.is_stdlib or self.is_torch or re.search(r"^<|/(site|dist)-packages/", self.file))
+        return origin.of_file(self.file) == "user"
 
 
 # The innermost comes first.
@@ -41,7 +42,7 @@ Frames = tuple[Frame, ...]
 
 def parse(places: Iterable[Sequence[Any]]) -> Frames:
     """Without the harness's own."""
-    return tuple(Frame(*place) for place in places if "ddp_repros/instack/" not in place[0])
+    return tuple(Frame(*place) for place in places if origin.of_file(place[0]) != "harness")
 
 
 def as_traceback(frames: Frames) -> str:
