@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "torch"
+# watch = ["forward-past-wrapper"]
 # sources = ["https://github.com/kohya-ss/sd-scripts/issues/924"]
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [{ wrong = "close(got, rank + 1)" }]

@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "library-bug"
 # library = "torch"
+# watch = ["unequal-gradients"]
 # sources = ["https://github.com/huggingface/transformers/issues/25357"]
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [{ wrong = "got == [rank + 1] * 3" }]

@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "torch"
+# watch = ["outside-reducer"]
 # sources = [
 #   "https://github.com/Lightning-AI/pytorch-lightning/issues/20340",
 #   "https://github.com/pytorch/pytorch/issues/12603",

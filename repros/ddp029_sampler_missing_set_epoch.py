@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "torch"
+# watch = ["repeated-shuffle"]
 # sources = ["https://github.com/pytorch/pytorch/issues/31771"]
 # needs = { min-ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ wrong = "got == 1" }]

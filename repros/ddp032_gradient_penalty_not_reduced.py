@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "torch"
+# watch = ["unequal-gradients"]
 # sources = ["https://github.com/pytorch/pytorch/issues/47562"]
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [{ wrong = "close(got, 8 * (rank + 1) ** 2)" }]

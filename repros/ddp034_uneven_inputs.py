@@ -10,6 +10,7 @@
 # kind = "hang"
 # category = "pitfall"
 # library = "torch"
+# watch = ["uneven-backward"]
 # sources = ["https://github.com/pytorch/pytorch/issues/38174"]
 # needs = { max-ranks = 8 }
 # signature = [

@@ -10,6 +10,7 @@
 # kind = "hang"
 # category = "pitfall"
 # library = "torch"
+# watch = ["buffer-broadcast"]
 # sources = ["https://github.com/pytorch/pytorch/issues/54059"]
 # needs = { max-ranks = 8 }
 # signature = [

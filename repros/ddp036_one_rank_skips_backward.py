@@ -10,6 +10,7 @@
 # kind = "hang"
 # category = "pitfall"
 # library = "torch"
+# watch = ["uneven-backward"]
 # sources = [
 #   "https://github.com/NVIDIA-NeMo/Automodel/issues/2468",
 #   "https://github.com/Lightning-AI/pytorch-lightning/issues/5359",

@@ -10,6 +10,7 @@
 # kind = "error"
 # category = "pitfall"
 # library = "torch"
+# watch = ["collective-shape"]
 # sources = ["https://github.com/pytorch/pytorch/issues/73547"]
 # needs = { gpus = 1 }
 # signature = [{ message = 'appears not to match sizes of the same param in process 0' }]

@@ -10,6 +10,7 @@
 # kind = "crash"
 # category = "pitfall"
 # library = "torch"
+# watch = ["collective-shape"]
 # sources = ["https://github.com/pytorch/pytorch/issues/156627"]
 # needs = { device = "cpu" }
 # signature = [{ signal = "SIGABRT", message = 'op\.preamble\.length <= op\.nbytes' }]

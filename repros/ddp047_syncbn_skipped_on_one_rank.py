@@ -10,6 +10,7 @@
 # kind = "hang"
 # category = "pitfall"
 # library = "torch"
+# watch = ["collective-operation"]
 # sources = ["https://github.com/pytorch/pytorch/issues/44957"]
 # needs = { device = "cuda", gpus = 1, backend = "gloo" }
 # signature = [{ hang = ['nn/modules/_functions\.py.*all_gather', '\.backward\(\)'] }]

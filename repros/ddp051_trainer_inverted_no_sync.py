@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "library-bug"
 # library = "transformers"
+# watch = ["unreduced-step"]
 # sources = ["https://github.com/huggingface/transformers/issues/34645"]
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "close(min(got), 1) and close(max(got), ranks) and close(sum(got), sum(right))" }]

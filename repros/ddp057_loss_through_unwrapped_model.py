@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "transformers"
+# watch = ["forward-past-wrapper"]
 # sources = ["https://github.com/huggingface/accelerate/issues/3285"]
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "close(min(got), 1) and close(max(got), ranks) and close(sum(got), sum(right))" }]

@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "library-bug"
 # library = "trl"
+# watch = ["unlike-calls"]
 # sources = ["https://github.com/huggingface/trl/issues/7310"]
 # needs = { packages = ["accelerate", "transformers", "trl"], compiler = { cuda = "trl>=1.15" } }
 # signature = [{ wrong = "close(got, 50.5)" }]

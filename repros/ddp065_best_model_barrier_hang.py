@@ -10,6 +10,7 @@
 # kind = "hang"
 # category = "library-bug"
 # library = "transformers"
+# watch = ["collective-operation", "collective-count"]
 # sources = [
 #     "https://github.com/huggingface/transformers/issues/40923",
 #     "https://github.com/huggingface/transformers/issues/37025",

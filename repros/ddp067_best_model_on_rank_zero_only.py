@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "transformers"
+# watch = ["weights-changed"]
 # sources = ["https://github.com/huggingface/transformers/issues/12421"]
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "rank != 0 and close(got, 1 - 0.5 ** 3)" }]

@@ -10,6 +10,7 @@
 # kind = "hang"
 # category = "pitfall"
 # library = "accelerate"
+# watch = ["uneven-backward", "collective-operation", "collective-count"]
 # sources = ["https://github.com/huggingface/accelerate/issues/1171"]
 # needs = { packages = ["accelerate"] }
 # signature = [

@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "accelerate"
+# watch = ["sharded-twice"]
 # sources = [
 #     "https://github.com/huggingface/accelerate/issues/3520",
 #     "https://github.com/huggingface/accelerate/issues/4199",

@@ -10,6 +10,7 @@
 # kind = "crash"
 # category = "pitfall"
 # library = "accelerate"
+# watch = ["collective-shape"]
 # sources = ["https://github.com/huggingface/accelerate/issues/167"]
 # needs = { device = "cpu", packages = ["accelerate"] }
 # signature = [{ signal = "SIGABRT", message = 'op\.preamble\.length <= op\.nbytes' }]

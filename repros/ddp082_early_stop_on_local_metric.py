@@ -10,6 +10,7 @@
 # kind = "hang"
 # category = "pitfall"
 # library = "transformers"
+# watch = ["uneven-backward"]
 # sources = ["https://github.com/huggingface/transformers/issues/17478"]
 # needs = { packages = ["accelerate", "transformers"] }
 # signature = [

@@ -10,6 +10,7 @@
 # kind = "silent"
 # category = "pitfall"
 # library = "transformers"
+# watch = ["rows-unseen"]
 # sources = []
 # needs = { packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "right / ranks < got < right" }]

@@ -54,6 +54,33 @@ Requirement = Annotated[str, AfterValidator(_requirement)]
 Requirements = tuple[Requirement, ...]
 
 
+# What `watch` can find; docs/watch.md describes each.
+Check = Literal[
+    "forward-past-wrapper",
+    "outside-reducer",
+    "unreduced-step",
+    "no-wrapper",
+    "unequal-start",
+    "unequal-rates",
+    "unequal-optimiser-state",
+    "unequal-step-counts",
+    "unequal-gradients",
+    "weights-changed",
+    "same-rows",
+    "rows-unseen",
+    "repeated-shuffle",
+    "sharded-twice",
+    "uneven-backward",
+    "buffer-broadcast",
+    "collective-shape",
+    "collective-operation",
+    "collective-count",
+    "unlike-calls",
+    "deadlock",
+    "stuck-rank",
+]
+
+
 class Table(Model):
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"), populate_by_name=True)
 
@@ -177,4 +204,6 @@ class Header(Table):
     explained: tuple[Explanation, ...] = ()
     decide: str | None = None
     in_logs: tuple[Wording, ...] = ()
+    # The checks of `watch` whose findings name this repro.
+    watch: tuple[Check, ...] = ()
     cpu_label: str | None = None
