@@ -124,7 +124,8 @@ def test_a_timeout_is_an_error_and_not_a_hang(cli, project):
 
 def test_a_busy_rank_survives_being_looked_at_without_pause(tmp_path):
     (tmp_path / "busy.py").write_text("def down(n): return n and [down(n - 1)]\nwhile True: down(200)")
-    (tmp_path / "script.json").write_text(json.dumps({"path": str(tmp_path / "busy.py"), "name": "busy.py"}))
+    script = {"path": str(tmp_path / "busy.py"), "name": "busy.py", "module": None, "traces": None}
+    (tmp_path / "script.json").write_text(json.dumps(script))
     start = "import sys; sys.setswitchinterval(1e-5); from ddp_repros.instack import script"
     with subprocess.Popen([sys.executable, "-c", f"{start}; script.run({str(tmp_path)!r}, '0', [])"]) as rank:
         try:

@@ -23,7 +23,7 @@ app = typer.Typer(
 
 _NO_SCRIPT = (
     "what follows -- goes to a script, and none is named: write `ddp-repros run SCRIPT.py -- ARGUMENTS`."
-    " To run a whole command as it stands is the work of `watch`, which this release does not have"
+    " For a whole command as it stands, write `ddp-repros watch -- COMMAND`"
 )
 
 
@@ -80,6 +80,7 @@ def show(name: Id) -> None:
 def run(
     context: typer.Context,
     names: Names = None,
+    module: Annotated[str | None, Option("--module", "-m", metavar="NAME", help="A script, as for python -m.")] = None,
     stack: Stacks = None,
     group: Groups = None,
     python: Python = None,
@@ -98,6 +99,7 @@ def run(
     missing: Annotated[bool, Option("--missing", help="Only the cells with no current record.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Do not resume an interrupted run.")] = False,
     confirm: Annotated[bool, Option(help="Run a surprise from the warm launcher again under torchrun.")] = True,
+    watch: Annotated[bool, Option(help="Watch a script of your own: a finding is a fail.")] = True,
     json: Json = False,
     shard: Annotated[str | None, Option(metavar="K/N", help="Only the Kth of N shares of the run.")] = None,
     slurm: Annotated[bool, Option("--slurm", help="Submit one Slurm array task for each stack.")] = False,
@@ -111,17 +113,20 @@ def run(
     default_repro: Annotated[list[str] | None, Option(hidden=True)] = None,
 ) -> None:
     """Run repros, or a script of your own, with every fix. What follows -- goes to the script."""
-    if context.obj and not names:
+    if context.obj and not (names or module):
         raise UserError(_NO_SCRIPT)
     if dry_run and slurm:
         raise UserError("--dry-run plans for this machine, so it cannot go with --slurm; run it on a node")
     if not slurm and any([partition, account, gpus, time]):
         raise UserError("--partition, --account, --gpus and --time go with --slurm")
+    from ddp_repros.catalogue.repro import MODULE
     from ddp_repros.commands import run as command
     from ddp_repros.plan.choice import Choice
     from ddp_repros.plan.request import Options
     from ddp_repros.run.slurm.submission import Cluster
 
+    if module is not None:
+        names = [*(names or []), MODULE + module]
     choice = Choice(names or default_repro or [], stack or [], group or [], python, shard, default_group or [])
     options = Options(
         device=device,
@@ -131,6 +136,7 @@ def run(
         arguments=context.obj,
         timeout=timeout,
         confirm=confirm,
+        watch=watch,
         record=record,
         only_missing=missing,
         out=str(out.absolute()) if out else None,
@@ -140,6 +146,22 @@ def run(
     if slurm:
         raise Exit(command.on_slurm(choice, options, Cluster(partition, account, gpus, time), workers, fresh, json))
     raise Exit(command.here(choice, options, workers, fresh, json))
+
+
+@app.command()
+def watch(
+    context: typer.Context,
+    stray: Annotated[list[str] | None, Argument(metavar="-- COMMAND...")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keep the traces here; every node must see it.")] = None,
+    steps: Annotated[int | None, Option(min=1, metavar="N", help="Stop the job after N optimiser steps.")] = None,
+    json: Json = False,
+) -> None:
+    """Run a training command as it stands, and find its silent failures and hangs."""
+    if stray or not context.obj:
+        raise UserError("the command goes after --, as in `ddp-repros watch -- torchrun --nproc-per-node 2 train.py`")
+    from ddp_repros.commands import watch
+
+    raise Exit(watch.main(context.obj, out, steps, json))
 
 
 @app.command()
@@ -210,8 +232,8 @@ def cite(
 
 
 @app.command()
-def diagnose(log: Annotated[str, Argument(metavar="LOG|-")], json: Json = False) -> None:
-    """Name the repros that match a dead job's log."""
+def diagnose(log: Annotated[str, Argument(metavar="LOG|-|DIR")], json: Json = False) -> None:
+    """Name the repros that match a dead job's log, or the traces that `watch --out` kept."""
     from ddp_repros.commands import diagnose
 
     raise Exit(diagnose.main(log, json))

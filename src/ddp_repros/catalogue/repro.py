@@ -1,9 +1,10 @@
 """Repros, and finding them by ID, slug or path."""
 
 import ast
+import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,8 @@ from ddp_repros.catalogue.packages import PACKAGES, with_those_brought
 if TYPE_CHECKING:
     from ddp_repros.catalogue.matrix import Stack
 
+# Before the name of a module, where that stands for a script.
+MODULE = "-m "
 HEADINGS = ("Symptom", "Cause", "Fix", "Note")
 # The limit is past NCCL's default timeout of 10 minutes, so that its watchdog can prove a hang.
 _PLAIN_NEEDS = {"min-ranks": 1, "max-ranks": 1024, "timeout": 900}
@@ -34,10 +37,19 @@ class Repro:
     metadata: dict[str, Any]
     # What a user's script declares. A repro's own pins are for running it by hand.
     dependencies: tuple[str, ...] = ()
+    # For one that is run as by `python -m`. It may lie in the stack, and then has no file here and no source.
+    module: str | None = None
 
     @property
     def id(self) -> str:
-        return self.header.id if self.header else printable(str(self.path))
+        return self.header.id if self.header else printable(self.name)
+
+    @property
+    def name(self) -> str:
+        """By which `find` gives it again."""
+        if self.module:
+            return MODULE + self.module
+        return str(self.path.absolute() if self.header else self.path)
 
     @property
     def slug(self) -> str:
@@ -71,6 +83,8 @@ class Repro:
 
     @property
     def has_changed(self) -> bool:
+        if self.module and not self.source:
+            return False
         return not self.path.is_file() or read_source(self.path) != self.source
 
     @cached_property
@@ -110,20 +124,40 @@ class Repro:
         return digest(lines, self.header)
 
 
+def _users_script(path: Path, source: str) -> Repro:
+    block = users_script.Block.parse(script.block(path, source), f"{path}: header")
+    return Repro(path, source, None, {}, block.dependencies)
+
+
 def load(path: Path) -> Repro:
     source = read_source(path)
     if metadata := script.metadata(path, source):
         return Repro(path, source, Header.parse(metadata["tool"]["ddp-repros"], f"{path}: header"), metadata)
     users_script.require_python(path, source)
-    block = users_script.Block.parse(script.block(path, source), f"{path}: header")
-    return Repro(path, source, None, {}, block.dependencies)
+    return _users_script(path, source)
+
+
+def _load_module(name: str) -> Repro:
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise UserError(f"-m {name}: not the name of a module, such as pkg.train")
+    stem = Path(*name.split("."))
+    files = (stem / "__main__.py", stem.with_suffix(".py"))
+    folders = map(Path, ["", *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    path = next((folder / file for folder in folders for file in files if (folder / file).is_file()), None)
+    found = _users_script(path, read_source(path)) if path else Repro(files[1], "", None, {})
+    return replace(found, module=name)
+
+
+def load_named(name: str) -> Repro:
+    """By its `name`."""
+    return _load_module(name.removeprefix(MODULE)) if name.startswith(MODULE) else load(Path(name))
 
 
 def _distinct(repros: Iterable[Repro]) -> list[Repro]:
     by_id: dict[str, Repro] = {}
     for repro in repros:
         first = by_id.setdefault(repro.id, repro)
-        if not first.path.samefile(repro.path):
+        if not (repro.module or first.path.samefile(repro.path)):
             raise UserError(f"{first.path} and {repro.path} both have the ID {repro.id}")
     return list(by_id.values())
 
@@ -138,8 +172,8 @@ def catalogue() -> list[Repro]:
 
 def find(name: str) -> Repro:
     """By path, or in any letter case by ID or slug."""
-    if Path(name).is_file() or name.endswith(".py") or "/" in name:
-        return load(Path(name))
+    if name.startswith(MODULE) or Path(name).is_file() or name.endswith(".py") or "/" in name:
+        return load_named(name)
     known = {key: path for path in script.catalogue_files() for key in (path.stem[:6].upper(), script.slug(path))}
     for key in (name.upper(), name.lower()):
         if key in known:

@@ -2,6 +2,7 @@
 
 import sys
 from json import dumps
+from pathlib import Path
 from typing import Any
 
 from ddp_repros.base.errors import UserError
@@ -28,18 +29,21 @@ def _read(name: str) -> Sample:
     return kept
 
 
-def _entry(log: Log, match: Match) -> dict[str, Any]:
+def _entry(found: repro.Repro, confidence: str, line: int, evidence: str, decide: str | None) -> dict[str, Any]:
     return {
-        "repro": match.repro.id,
-        "confidence": match.confidence,
-        "title": match.repro.title,
-        "line": log.lines[match.clue.quote.index].number,
-        "evidence": redact(match.clue.quote.text),
-        "decide": match.decide,
-        "fixes": [
-            {"name": name, "summary": fix.summary, "helps": fix.helps} for name, fix in match.repro.fixes.items()
-        ],
+        "repro": found.id,
+        "confidence": confidence,
+        "title": found.title,
+        "line": line,
+        "evidence": redact(evidence),
+        "decide": decide,
+        "fixes": [{"name": name, "summary": fix.summary, "helps": fix.helps} for name, fix in found.fixes.items()],
     }
+
+
+def _of_match(log: Log, match: Match) -> dict[str, Any]:
+    quote = match.clue.quote
+    return _entry(match.repro, match.confidence, log.lines[quote.index].number, quote.text, match.decide)
 
 
 def _describe(entry: dict[str, Any], in_full: bool) -> str:
@@ -64,11 +68,27 @@ def _root(log: Log, first: Failure | None) -> str:
     return f"First failure ({place}):\n  {text}"
 
 
+def _of_traces(path: Path, json: bool) -> int:
+    from ddp_repros.judge.traces import folder
+    from ddp_repros.views import findings
+
+    report = folder.judge(path)
+    if not report.ranks:
+        raise UserError(f"{path}: a folder with no trace of `watch --out` in it; name one log file")
+    print(findings.of_report(report), file=sys.stderr if json else sys.stdout)
+    if json:
+        pairs = ((finding, each) for finding in report.findings for each in findings.repros_of(finding))
+        print(dumps([_entry(each, "possible", 0, f"{f.where}: {f.summary}", None) for f, each in pairs], indent=2))
+    return 0
+
+
 def main(log: str, json: bool) -> int:
+    if Path(log).is_dir():
+        return _of_traces(Path(log), json)
     repros, kept = repro.catalogue(), _read(log)
     lines = Log(kept)
     first = first_failure(lines)
-    entries = [_entry(lines, match) for match in matches(lines, first, repros)]
+    entries = [_of_match(lines, match) for match in matches(lines, first, repros)]
     notes = [_root(lines, first)] if first or not entries else []
     if kept.left_out:
         notes.append(f"{kept.left_out} places in the middle that mention an error were not examined.")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import runpy
 import sys
 import types
 from importlib.machinery import PathFinder
 
-from ddp_repros.instack import events, loopback, spawned
+from ddp_repros.instack import events, loopback, spawned, watcher
 from ddp_repros.instack.witness import Witness
 
 # Python would clear this module's names once nothing refers to it.
@@ -27,23 +28,29 @@ def _make_way(folder: str) -> None:
 
 def run(folder: str, rank: str, arguments: list[str]) -> None:
     script = events.script_of(folder)
-    path = script["path"]
+    path, module = script["path"], script["module"]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = path
     sys.argv = [script["name"] if os.path.exists(script["name"]) else path, *arguments]
-    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    _make_way(sys.path[0])
+    sys.path.insert(0, module["folder"] if module else os.path.dirname(os.path.realpath(path)))
     loopback.confine_stores()
+    watcher.install_for_cell(folder)
+    _make_way(sys.path[0])
     if rank == events.PARENT:
         spawned.witness_spawned_ranks(folder)
     try:
         with Witness(folder, rank):
-            with open(path, "rb") as source:
-                code = compile(source.read(), path, "exec", dont_inherit=True)
-            exec(code, vars(main))
+            if module:
+                runpy.run_module(module["name"], run_name="__main__", alter_sys=True)
+            else:
+                with open(path, "rb") as source:
+                    code = compile(source.read(), path, "exec", dont_inherit=True)
+                exec(code, vars(main))
     except SystemExit:
         raise
     except BaseException as error:
+        # As Python leaves it for the exit handlers.
+        sys.last_value = error
         frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.exit(1)

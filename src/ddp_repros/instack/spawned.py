@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ddp_repros.instack import loopback
+from ddp_repros.instack import loopback, watcher
 from ddp_repros.instack.imports import after_import
 from ddp_repros.instack.witness import Witness
 
@@ -33,6 +33,7 @@ class Spawned:
 
     def __call__(self, number: int, *arguments: object) -> None:
         loopback.confine_stores()
+        watcher.install_for_cell(self._folder)
         # The ranks share one output, in which only whole lines do not run into each other.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True, write_through=False)

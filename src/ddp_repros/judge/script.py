@@ -7,6 +7,7 @@ from pathlib import Path
 from ddp_repros.base import words
 from ddp_repros.judge.checks import Tally
 from ddp_repros.judge.failure import Failure, first_failure, signal_name
+from ddp_repros.judge.traces.finding import Finding
 from ddp_repros.judge.verdict import Verdict, grouped, left_early, of_failure, of_stall
 from ddp_repros.launch.frames import Frames
 from ddp_repros.launch.observation import Observation, Rank
@@ -71,7 +72,16 @@ def _judge(seen: Observation, failure: Failure | None, checks: Tally) -> Verdict
     return Verdict("pass", "\n".join(checks.holding) or "every rank ran to the end")
 
 
-def judge(seen: Observation, checks: Tally, project: Sequence[Path] = ()) -> Verdict:
+def _with_findings(verdict: Verdict, seen: Observation, findings: Sequence[Finding]) -> Verdict:
+    """The script's own failure comes first. An error that says that it never trained as a job stands too."""
+    if not findings or not (verdict.outcome == "pass" or seen.ending == "timeout"):
+        return verdict
+    lines = [f"{finding.check}: at {finding.where}. {finding.summary}" for finding in findings]
+    rest = (verdict.evidence, *verdict.details) if seen.ending == "timeout" else ()
+    return Verdict("fail", "\n".join(lines), details=rest)
+
+
+def judge(seen: Observation, checks: Tally, project: Sequence[Path] = (), findings: Sequence[Finding] = ()) -> Verdict:
     """A file under one of the `project` folders is named by its path there."""
 
     def relative(text: str) -> str:
@@ -83,5 +93,5 @@ def judge(seen: Observation, checks: Tally, project: Sequence[Path] = ()) -> Ver
     failure = first_failure(seen)
     if failure and failure.skip is not None:
         return Verdict("skip", failure.skip)
-    verdict = _judge(seen, failure, checks)
+    verdict = _with_findings(_judge(seen, failure, checks), seen, findings)
     return replace(verdict, evidence=relative(verdict.evidence), details=tuple(map(relative, verdict.details)))

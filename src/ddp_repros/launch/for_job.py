@@ -136,5 +136,7 @@ def of_job(job: Job, environment: Environment, reserved: Sequence[Gpu], logs: Pa
         packages=(*map(uv.name_of, needs.packages), *(["inductor"] if job.repro.compiles else [])),
         full_exit=not job.repro.header or job.repro.header.kind == "crash",
         is_users=not job.repro.header,
+        module=job.repro.module,
+        is_watched=job.request.watch and not job.repro.header,
         patience=_PATIENCE_FOR_A_HANG if job.repro.documents_a_hang else _PATIENCE,
     )

@@ -10,6 +10,8 @@ from ddp_repros.base.model import Backend
 from ddp_repros.launch.frames import Frames, as_traceback
 
 Ending = Literal["exit", "hang", "timeout"]
+# Among the logs of a watched launch.
+TRACES = "traces"
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,19 @@ class Launch:
     full_exit: bool = False
     # A script of the user's keeps their TMPDIR, and when one rank fails the others are asked where they are.
     is_users: bool = False
+    # To be run as by `python -m`, in place of the script.
+    module: str | None = None
+    is_watched: bool = False
     # A wait that gives up by itself within this many seconds is left to do so, and is no hang.
     patience: float = math.inf
 
     @property
     def ranks(self) -> int:
         return sum(node.ranks for node in self.nodes)
+
+    @property
+    def traces(self) -> Path:
+        return self.logs / TRACES
 
 
 @dataclass(frozen=True)

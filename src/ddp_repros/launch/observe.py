@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shutil
 import socket
 import tempfile
 import time
@@ -113,7 +114,14 @@ def _completed(rank: Rank, ranks: Ranks, captures: dict[str, Capture]) -> Rank:
 
 
 def _observe(launch: Launch, servers: Servers, folder: Path, listen: Listener) -> Observation:
-    script = {"path": str(launch.script.absolute()), "name": str(launch.script), "is_users": launch.is_users}
+    script = {
+        "path": str(launch.script.absolute()),
+        "name": str(launch.script),
+        "is_users": launch.is_users,
+        # On several nodes each has a folder of its own, so the module is looked for in this one.
+        "module": launch.module and {"name": launch.module, "folder": str(Path.cwd())},
+        "traces": str(launch.traces.absolute()) if launch.is_watched else None,
+    }
     (folder / "script.json").write_text(json.dumps(script))
     nodes = [_set_up(launch, number, folder) for number in range(len(launch.nodes))]
     ranks = Ranks(folder, None if launch.launcher == "python" else launch.ranks)
@@ -141,6 +149,9 @@ def _observe(launch: Launch, servers: Servers, folder: Path, listen: Listener) -
 
 def observe(launch: Launch, servers: Servers, scratch: Path, listen: Listener) -> Observation:
     launch.logs.mkdir(parents=True, exist_ok=True)
+    if launch.is_watched:
+        shutil.rmtree(launch.traces, ignore_errors=True)
+        launch.traces.mkdir()
     try:
         with tempfile.TemporaryDirectory(dir=scratch, prefix="", ignore_cleanup_errors=True) as folder:
             return _observe(launch, servers, Path(folder), listen)

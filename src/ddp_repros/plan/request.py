@@ -21,6 +21,8 @@ class Options(Model):
     timeout: PositiveFloat | None = None
     fixes: bool = True
     confirm: bool = True
+    # Whether a script of the user's is watched.
+    watch: bool = True
     record: bool = False
     only_missing: bool = False
     # A results file that each finished cell is added to.

@@ -10,6 +10,7 @@ from ddp_repros.base.model import Backend
 from ddp_repros.environments import build
 from ddp_repros.environments.environment import Facts
 from ddp_repros.judge import repro, script
+from ddp_repros.judge.traces import folder
 from ddp_repros.judge.verdict import Verdict
 from ddp_repros.launch.observation import Launch, Observation
 from ddp_repros.plan.jobs import Job
@@ -59,7 +60,8 @@ def cell_of(job: Job, verdict: Verdict, facts: Facts | None = None) -> Cell:
 def _judged(job: Job, launch: Launch, facts: Facts, bench: Workbench) -> tuple[Observation, Verdict]:
     if not (header := job.repro.header):
         seen, checks = bench.observe(launch)
-        return seen, script.judge(seen, checks, [Path.cwd(), job.repro.path.absolute().parent])
+        findings = folder.judge(launch.traces).findings if launch.is_watched else ()
+        return seen, script.judge(seen, checks, [Path.cwd(), job.repro.path.absolute().parent], findings)
     seen, checks = bench.observe(launch, repro.expressions(header))
     try:
         with time_limit(min(MATCH_SECONDS, launch.timeout)):

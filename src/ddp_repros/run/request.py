@@ -61,7 +61,7 @@ def checked(repros: Sequence[Repro], stacks: Sequence[Stack], options: Options) 
         # A file that holds something else is refused now, and not after the first cell.
         if Path(options.out).exists():
             read_cells(Path(options.out))
-    scripts = tuple(str(repro.path.absolute() if repro.header else repro.path) for repro in repros)
+    scripts = tuple(repro.name for repro in repros)
     conditions = fingerprint(steering(os.environ), uv.settings(), __version__)
     return Request(scripts=scripts, stacks=tuple(stacks), conditions=conditions, **dict(options))
 

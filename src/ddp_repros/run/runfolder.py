@@ -15,7 +15,7 @@ from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 from ddp_repros.base.files import write_atomically
 from ddp_repros.base.fingerprint import fingerprint
-from ddp_repros.catalogue.repro import Repro, load
+from ddp_repros.catalogue.repro import Repro, load_named
 from ddp_repros.plan.jobs import Job, plan
 from ddp_repros.plan.request import Request
 from ddp_repros.results.cell import Cell, read_cells, write_cells
@@ -61,7 +61,7 @@ class RunFolder:
 
     @cached_property
     def repros(self) -> dict[str, Repro]:
-        return {repro.id: repro for repro in (load(Path(script)) for script in self.request.scripts)}
+        return {repro.id: repro for repro in map(load_named, self.request.scripts)}
 
     @cached_property
     def earlier(self) -> dict[tuple[str, str | None], Cell]:
@@ -121,7 +121,7 @@ def _forget_other_conditions(path: Path, request: Request) -> None:
 
 def _resumable(request: Request) -> list[Path]:
     # The data behind a user's script may have changed since. An existing environment's state is in the request.
-    if not all(load(Path(script)).header for script in request.scripts):
+    if not all(load_named(script).header for script in request.scripts):
         return []
     found = []
     for marker in sorted(paths.runs().glob("*/unfinished"), reverse=True):

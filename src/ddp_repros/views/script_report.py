@@ -11,9 +11,11 @@ from ddp_repros.diagnosis.failure import Failure, first_failure
 from ddp_repros.diagnosis.log import Log, Quote
 from ddp_repros.diagnosis.match import Match, matches
 from ddp_repros.diagnosis.sample import Sample
+from ddp_repros.judge.traces import folder
+from ddp_repros.launch.observation import TRACES
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.redact import plain
-from ddp_repros.views import table
+from ddp_repros.views import findings, table
 
 OUTPUT_LINES, OUTPUTS, MATCHES = 8, 8, 3
 _VERBS = {"pass": "passes", "fail": "fails", "error": "could not be judged", "skip": "was skipped"}
@@ -58,11 +60,16 @@ def _repros(found: list[Match]) -> Iterator[str]:
 
 
 def of_cell(cell: Cell, logs: Path) -> str:
+    logs = logs / "torchrun" if (logs / "torchrun").is_dir() else logs
+    watched = folder.judge(logs / TRACES) if (logs / TRACES).is_dir() else None
+    is_a_finding = watched is not None and any(cell.manner == finding.check for finding in watched.findings)
     heading = f"{cell.repro} {_VERBS[cell.outcome]} on {cell.stack} ({table.spread(cell)}):"
-    parts = [f"{heading}\n{indent(cell.evidence, '  ')}"]
+    parts = [heading if is_a_finding else f"{heading}\n{indent(cell.evidence, '  ')}"]
     if cell.disagreement:
         parts.append(f"That is under torchrun. Forked by the warm launcher, it gave {cell.disagreement}.")
-    if cell.outcome in ("fail", "error"):
-        outputs = _outputs(logs / "torchrun" if (logs / "torchrun").is_dir() else logs)
+    if cell.outcome in ("fail", "error") and not is_a_finding:
+        outputs = _outputs(logs)
         parts += [*_ends(outputs), "\n".join(_repros(_matches(cell, outputs)))]
+    if watched and watched.ranks and (watched.findings or cell.outcome == "pass"):
+        parts.append(findings.of_report(watched))
     return "\n\n".join(parts) + "\n"
