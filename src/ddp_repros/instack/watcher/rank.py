@@ -80,7 +80,7 @@ class Watcher:
 
     def on_step(self, optimizer: Any) -> Around:
         # One optimiser may drive another, as ZeRO's does.
-        if self._is_stepping:
+        if self._is_stepping or self._steps.is_aside(optimizer):
             return
         self._is_stepping = True
         try:

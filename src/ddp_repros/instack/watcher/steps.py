@@ -31,6 +31,10 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in getattr(optimizer, "param_groups", ()) for parameter in group["params"]]
 
 
+def _shapes(parameters: Sequence[Any]) -> str:
+    return prints.digest(repr([tuple(each.shape) for each in parameters]).encode())
+
+
 def _modules_in_sight() -> Iterator[Any]:
     """Those in the variables of the calling code, and in their attributes."""
     for frame in callers.outside_torch():
@@ -69,12 +73,26 @@ class Steps:
         self._followed: weakref.WeakKeyDictionary[Any, Followed | None] = weakref.WeakKeyDictionary()
         self._alike: Counter[str] = Counter()
         self._reasons: set[str] = set()
+        self._loose_shapes: set[str] = set()
         self.followed: list[Followed] = []
 
     def _pass_over(self, reason: str) -> None:
         if reason not in self._reasons:
             self._reasons.add(reason)
             self._trace.note("passed-over", reason=reason)
+
+    def is_aside(self, optimizer: Any) -> bool:
+        """Whether it tunes no model, beside a model that DDP trains. An attack on each batch's inputs does that."""
+        if optimizer in self._followed or not self._wrappers.all:
+            return False
+        parameters = parameters_of(optimizer)
+        if _shapes(parameters) in self._loose_shapes:
+            return True
+        if self._names(parameters).keys() & set(map(id, parameters)):
+            return False
+        self._loose_shapes.add(_shapes(parameters))
+        self._pass_over("an optimiser holds tensors that belong to no module, and may be each rank's own")
+        return True
 
     def _follow(self, optimizer: Any, parameters: Sequence[Any]) -> Followed | None:
         if not any(type(each) is torch.nn.Parameter and prints.is_readable(each) for each in parameters):
@@ -83,18 +101,19 @@ class Steps:
         if len(self.followed) == MAX_OPTIMIZERS:
             self._pass_over(f"only a rank's first {MAX_OPTIMIZERS} optimisers are followed")
             return None
-        shapes = prints.digest(repr([tuple(each.shape) for each in parameters]).encode())
+        shapes = _shapes(parameters)
         self._alike[shapes] += 1
         self.followed.append(Followed(f"{type(optimizer).__name__}-{shapes}-{self._alike[shapes]}"))
         return self.followed[-1]
 
-    def _names(self, parameters: Sequence[Any]) -> list[str]:
+    def _names(self, parameters: Sequence[Any]) -> dict[int, str]:
+        """By their IDs, and with other parameters' among them."""
         names = {id(each): name for ddp in self._wrappers.all for name, each in ddp.module.named_parameters()}
         if any(id(each) not in names for each in parameters):
             modules = {id(module): list(module.named_parameters()) for module in _modules_in_sight()}
             for named in sorted(modules.values(), key=len, reverse=True):
                 names = {**{id(each): name for name, each in named}, **names}
-        return [names.get(id(each), f"parameter {index}") for index, each in enumerate(parameters)]
+        return names
 
     def _note_layout(self, followed: Followed, parameters: Sequence[Any]) -> None:
         wrappers = list(self._wrappers.all.values())
@@ -104,11 +123,12 @@ class Steps:
         followed.layout = identities, wrappers
         owners = [next((each for each in wrappers if identity in each.reduced), None) for identity in identities]
         followed.wrappers = [wrapper for wrapper in wrappers if wrapper in owners]
+        names = self._names(parameters)
         self._trace.note(
             "layout",
             optimizer=followed.name,
             first_step=followed.steps + 1,
-            names=self._names(parameters),
+            names=[names.get(each, f"parameter {index}") for index, each in enumerate(identities)],
             shapes=[list(each.shape) for each in parameters],
             groups=[owner and owner.group for owner in owners],
             ignored=[index for index, each in enumerate(identities) if any(each in w.ignored for w in wrappers)],
