@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ddp_repros.base import paths
 from ddp_repros.catalogue import matrix
 from ddp_repros.environments import build
 from ddp_repros.instack import old_torch
@@ -68,6 +69,7 @@ def launch(python: Path, torch: str, launcher: str, ranks: int) -> tuple[list[st
     }
     variables = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
     variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "PATH": f"{python.parent}:{os.environ['PATH']}"}
+    variables["PYTHONPATH"] = f"{CASES.parent / 'on_loopback'}:{paths.INSTACK.parents[1]}"
     return [str(python), *(["-m"] if modules[launcher] else []), *modules[launcher]], os.environ | variables
 
 
@@ -89,14 +91,10 @@ def watch(case: Case, python: Path, torch: str, folder: Path) -> dict[str, Any]:
 
 def outcome(case: Case, result: dict[str, Any]) -> str:
     checks = [finding["check"] for finding in result["findings"]]
+    if not case.finds and checks:
+        return "false alarm"
     if not case.finds:
-        return (
-            "false alarm"
-            if checks
-            else "did not run"
-            if result["status"] or not result["watched"]["ranks"]
-            else "quiet"
-        )
+        return "did not run" if result["status"] or not result["watched"]["ranks"] else "quiet"
     if checks == [case.finds]:
         return "found"
     return "found, with more" if case.finds in checks else "wrong cause" if checks else "missed"

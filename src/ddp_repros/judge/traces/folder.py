@@ -173,5 +173,8 @@ class Folder:
 def judge(path: Path) -> Report:
     """Of a job that is over."""
     folder = Folder(path)
-    folder.read()
-    return folder.report()
+    try:
+        folder.read()
+        return folder.report()
+    except _DAMAGE as error:
+        raise UserError(f"{path}: the traces cannot be judged, as if one were damaged: {error!r}") from None
