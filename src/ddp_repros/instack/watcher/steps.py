@@ -116,7 +116,7 @@ class Steps:
         return names
 
     def _note_layout(self, followed: Followed, parameters: Sequence[Any]) -> None:
-        wrappers = list(self._wrappers.all.values())
+        wrappers = self._wrappers.with_dropped(followed.wrappers)
         identities = [id(each) for each in parameters]
         if followed.layout == (identities, wrappers):
             return

@@ -45,6 +45,8 @@ class Wrappers:
     def __init__(self, calls: Calls, data: Data) -> None:
         self._calls, self._data = calls, data
         self.all: weakref.WeakKeyDictionary[Any, Wrapper] = weakref.WeakKeyDictionary()
+        # With those whose DDP object is gone, for as long as an optimiser is followed that trained through them.
+        self._known: weakref.WeakSet[Wrapper] = weakref.WeakSet()
         self.reductions = 0
         self._places: tuple[callers.Place, ...] = ()
         # Those that the latest backward pass went through.
@@ -52,6 +54,14 @@ class Wrappers:
 
     def add(self, ddp: Any) -> None:
         self.all[ddp] = Wrapper(ddp, self._calls.name_of(ddp.process_group))
+        self._known.add(self.all[ddp])
+
+    def with_dropped(self, earlier: list[Wrapper]) -> list[Wrapper]:
+        """The live ones, and those of `earlier` that the job has let go of and not replaced."""
+        live = list(self.all.values())
+        return live + [
+            each for each in earlier if each not in live and all(each.reduced.isdisjoint(w.reduced) for w in live)
+        ]
 
     def on_comm_hook(self, ddp: Any) -> None:
         if ddp in self.all:
@@ -101,6 +111,5 @@ class Wrappers:
         for ddp, wrapper, marks in armed:
             if wrapper not in self.met and wrapper.gradient_marks(ddp) != marks:
                 self._meet(wrapper, ddp)
-        if not self.met:
-            for wrapper in self.all.values():
-                wrapper.way, wrapper.places = PAST, self._places
+        for wrapper in set(self._known).difference(self.all.values() if self.met else ()):
+            wrapper.way, wrapper.places = PAST, self._places

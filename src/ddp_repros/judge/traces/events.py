@@ -70,6 +70,11 @@ class Stall:
     function: str
     is_in_torch: bool
 
+    @property
+    def is_in_ddp_forward(self) -> bool:
+        """In its second forward, DDP broadcasts the order of its buckets from C++, where no hook sees it."""
+        return self.is_in_torch and not self.uses_gpu and self.function in ("_pre_forward", "forward")
+
 
 @dataclass(frozen=True)
 class End:

@@ -140,6 +140,17 @@ def _overlap(group: Group, loaders: list[Loader]) -> Finding | None:
     return None
 
 
+def _same_share(loader: Loader) -> Finding | None:
+    """Under augmentation the batches differ, and only the indices and the labels do not."""
+    firsts = _firsts(loader)
+    alike = next(iter(grouped_by(firsts, lambda rank: tuple(firsts[rank].indices[:64])).values()))
+    one, other = firsts[alike[0]], firsts[alike[-1]]
+    if one is other or not (one.is_whole and any(_agreement(one, other) or ())):
+        return None
+    sentence = f"The samplers of {words.ranks(alike)} take the same share of the data, so other shares go unseen."
+    return Finding("same-rows", (sentence,), one.made_at, tuple(alike), "Give the sampler the global rank.")
+
+
 def _by_samplers(loader: Loader, size: int) -> Finding | None:
     """`size` is the job's."""
     firsts, ranks = _firsts(loader), tuple(sorted(loader))
@@ -152,6 +163,8 @@ def _by_samplers(loader: Loader, size: int) -> Finding | None:
         return Finding("rows-unseen", (sentence,), own.made_at, ranks, "Give the sampler the number of ranks.")
     if own.shards != len(loader):
         return None
+    if finding := _same_share(loader):
+        return finding
     if own.part_taken and len({first.part_taken and first.part_taken["digest"] for first in firsts.values()}) > 1:
         share = own.part_taken["share"]
         sentence = (

@@ -138,8 +138,14 @@ class Waits:
         whereabouts = "; ".join(listed if len(listed) < 8 else [*listed[:2], "...", *listed[-4:]])
         first = positions.get(odd[0]) if odd else None
         stall = first.stall if first else None
+        waits_unseen = bool(first and stall and first.is_blocked and stall.is_in_torch)
+        is_deadlock = bool(stuck) or bool(waits_unseen and is_total and stall and stall.is_in_ddp_forward)
         if stuck:
             verdict = f"There is a deadlock: {words.ranks(odd)} wait for each other."
+        elif is_deadlock:
+            verdict = f"There is a deadlock: on {words.ranks(odd)}, DDP's forward waits for the others to run theirs."
+        elif waits_unseen:
+            verdict = f"The others wait for {words.ranks(odd)}, which waits in torch too: this may be a deadlock."
         elif not odd:
             verdict = "Every rank waits, and none can be told from the others."
         elif stall:
@@ -151,4 +157,4 @@ class Waits:
         opening = "The job timed out" if timed_out_at else f"The job has stood still for {seconds:.0f} s"
         sentences = f"{opening} ({whereabouts}).", verdict
         is_at_start = bool(call and call.operation == "init_process_group")
-        return Standstill(seconds, tuple(odd), bool(stuck), is_total, sentences, places, is_at_start)
+        return Standstill(seconds, tuple(odd), is_deadlock, is_total, sentences, places, is_at_start)
