@@ -17,7 +17,7 @@ from ddp_repros.catalogue import matrix
 from ddp_repros.environments import build
 
 # Layers, their width, and the rows of a batch. The first takes about 30 ms a step.
-SMALL, DEEP, WIDE = (6, 384, 64), (60, 384, 64), (6, 1216, 64)
+SMALL, DEEP, WIDE = (6, 608, 64), (60, 608, 64), (6, 1920, 64)
 
 
 def run(python: Path, way: str, steps: int, model: tuple[int, int, int], out: Path) -> dict[str, float]:
@@ -47,9 +47,9 @@ def run(python: Path, way: str, steps: int, model: tuple[int, int, int], out: Pa
 
 def step_time(python: Path, scratch: Path) -> None:
     ways: dict[str, list[dict[str, float]]] = {"plain": [], "watch": [], "DETAIL": []}
-    for turn in range(5):
+    for turn in range(3):
         for way, results in ways.items():
-            results.append(run(python, way, 300, SMALL, scratch / f"{way}{turn}"))
+            results.append(run(python, way, 1000, SMALL, scratch / f"{way}{turn}"))
     plain = median(each["step"] for each in ways["plain"])
     for way, results in ways.items():
         times = sorted(1000 * each["step"] for each in results)

@@ -60,7 +60,8 @@ def _scope(report: Report) -> Iterator[str]:
     yield (
         f"Watched {words.count(report.ranks, 'rank')} for {words.count(report.steps, 'optimiser step')}{jobs}."
         f" Compared the weights at {words.count(report.compared_steps, 'step')}, the inputs of"
-        f" {words.count(report.compared_batches, 'training forward')}, and {words.count(report.compared_calls, 'collective')}."
+        f" {words.count(report.compared_batches, 'training forward')},"
+        f" and {words.count(report.compared_calls, 'collective')}."
     )
     yield from (f"Not checked ({each.subject}): {each.reason}." for each in report.unchecked)
     yield f"Never seen by watch: {BLIND_SPOTS}."
