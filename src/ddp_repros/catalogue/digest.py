@@ -32,7 +32,8 @@ def _signature(signature: Signature) -> dict[str, Any]:
 
 def _node(node: Node) -> dict[str, Any]:
     ranks = node.ranks if node.ranks > 1 else None
-    return _given({"ranks": ranks, "launcher_args": node.launcher_args, "args": node.args, "env": node.env})
+    options = {"launcher_args": node.launcher_args, "args": node.args, "env": node.env, "late": node.late}
+    return _given({"ranks": ranks, **options})
 
 
 def _needs(needs: Needs) -> dict[str, Any]:

@@ -49,6 +49,7 @@ def _library(name: str) -> str:
     return name
 
 
+Address = Annotated[str, Field(pattern=r"^https?://\S+$")]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Requirement = Annotated[str, AfterValidator(_requirement)]
 Requirements = tuple[Requirement, ...]
@@ -146,6 +147,8 @@ class Node(Table):
     launcher_args: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
+    # It starts only once an earlier node has a rank running.
+    late: bool = False
 
 
 class Needs(Table):
@@ -159,6 +162,7 @@ class Needs(Table):
     backend: Backend | None = None
     packages: Requirements = ()
     compiler: dict[Device, Requirement] = Field(default_factory=dict)
+    private_mounts: bool = False
     launcher: Literal["torchrun", "torch.distributed.launch"] | None = None
     launcher_args: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
@@ -186,9 +190,26 @@ class Needs(Table):
             raise ValueError("ranks must lie between min-ranks and max-ranks")
         if self.node_count and self.node_count > self.rank_counts[0]:
             raise ValueError(f"{self.node_count} nodes need at least as many ranks")
+        if self.listed_nodes and self.listed_nodes[0].late:
+            raise ValueError("the first node cannot be late")
         total = sum(node.ranks for node in self.listed_nodes)
         if self.listed_nodes and self.rank_counts != range(total, total + 1):
             raise ValueError(f"these nodes hold {total} ranks: write ranks = {total}, and no min-ranks or max-ranks")
+        return self
+
+
+class Upstream(Table):
+    """Where a library bug stands. Only what has been read goes here."""
+
+    report: Address | None = None
+    fixed_by: Address | None = None
+    # False where the sources are only about something near it.
+    reported: bool = True
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.report and not self.reported:
+            raise ValueError("has a report, so it cannot say reported = false")
         return self
 
 
@@ -197,7 +218,8 @@ class Header(Table):
     kind: Literal["error", "crash", "hang", "silent"]
     category: Literal["library-bug", "pitfall"]
     library: Annotated[str, AfterValidator(_library)]
-    sources: tuple[Annotated[str, Field(pattern=r"^https?://\S+$")], ...] = ()
+    sources: tuple[Address, ...] = ()
+    upstream: Upstream = Field(default_factory=Upstream)
     needs: Needs = Field(default_factory=Needs)
     signature: Annotated[tuple[Signature, ...], Field(min_length=1)]
     fixes: dict[Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]*$")], Fix] = Field(default_factory=dict)
@@ -207,3 +229,9 @@ class Header(Table):
     # The checks of `watch` whose findings name this repro.
     watch: tuple[Check, ...] = ()
     cpu_label: str | None = None
+
+    @property
+    def is_unreported(self) -> bool:
+        """A library bug of which no report is known."""
+        has_report = self.upstream.report or (self.sources and self.upstream.reported)
+        return self.category == "library-bug" and not has_report

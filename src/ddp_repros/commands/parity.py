@@ -1,6 +1,7 @@
 """`parity`."""
 
 from ddp_repros.plan.choice import Choice
+from ddp_repros.plan.jobs import WARM
 from ddp_repros.plan.request import Options
 from ddp_repros.run import parity, request
 from ddp_repros.views.progress import Lines
@@ -11,7 +12,7 @@ def main(choice: Choice, options: Options, workers: int | None) -> int:
     wanted = request.of_choice(choice, options).replace(all_gpus_on=None)
     warm, torchrun = (parity.run_side(wanted, launcher, workers, Lines(say)) for launcher in ("warm", "torchrun"))
     found = parity.disagreements(warm, torchrun)
-    judged = sum(cell.outcome in ("pass", "fail") and cell.launcher == "warm" for cell in warm.cells.values())
+    judged = sum(cell.outcome in ("pass", "fail") and cell.launcher in WARM for cell in warm.cells.values())
     for disagreement in found:
         print(f"THE LAUNCHERS DISAGREE on {disagreement}")
     print(f"{len(found)} disagreements in {len(warm.cells)} cells, of which {judged} passed or failed when forked.")

@@ -18,6 +18,8 @@ BRIEF, THOROUGH, AT_FAILURE = b"?", b"*", b"!"
 ANSWERS = {BRIEF: "brief", THOROUGH: "thorough", AT_FAILURE: "at-failure"}
 # In place of a number: the process of a script that starts its ranks itself.
 PARENT = "parent"
+# Before a node's number: its torchrun agent.
+AGENT = "launcher"
 
 
 def script_of(folder: str) -> dict[str, Any]:

@@ -104,6 +104,11 @@ class Code:
         }
 
 
+def thread_id(ident: int) -> int:
+    """Also of a thread that Python did not start, such as gloo's in a callback. Its CPU clock is named after it."""
+    return ~(time.pthread_getcpuclockid(ident) >> 3)
+
+
 def wait_of(thread: int, code: Code) -> dict[str, Any]:
     """Of a thread of this process."""
     name, arguments = _system_call(os.getpid(), thread)

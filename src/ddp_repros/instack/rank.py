@@ -1,8 +1,6 @@
 """What a launcher starts for each rank. It ends as its rank did, so that the launcher sees the truth."""
 
-import contextlib
 import os
-import signal
 import sys
 
 import boot  # type: ignore[import-not-found]  # noqa: F401
@@ -17,12 +15,7 @@ def main() -> None:
     if isinstance(forked, str):
         os.close(lifeline)
         return script.run(folder, forked, sys.argv[1:])
-    status = supervisor.supervise(folder, forked, lifeline)
-    if status < 0:
-        with contextlib.suppress(OSError):
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    os._exit(status)
+    supervisor.end_as(supervisor.supervise(folder, forked, [lifeline]))
 
 
 if __name__ == "__main__":

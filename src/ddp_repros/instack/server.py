@@ -1,7 +1,7 @@
 """The warm launcher: import once, then fork fresh ranks for each cell.
 
-A server listens on a socket in its working directory. A request either starts a cell, or forks a further server that
-imports one more package's modules, so that a cell sees only the packages that its repro asked for.
+A server listens on a socket in its working directory. A request either starts processes (see forked.py), or forks a
+further server that imports one more package's modules, so that a cell sees only the packages that its repro asked for.
 """
 
 from __future__ import annotations
@@ -17,15 +17,13 @@ import select
 import signal
 import socket
 import sys
-import tempfile
 import weakref
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any
 
 import boot  # type: ignore[import-not-found]  # noqa: F401
 
-from ddp_repros.instack import events, loopback, old_torch, script, supervisor
+from ddp_repros.instack import events, forked, loopback
 
 CUDA_ERROR_NOT_INITIALIZED = 3
 NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -81,7 +79,7 @@ def preload(modules: list[str]) -> None:
 
 
 def serve(name: str, modules: list[str], lifeline: int, starter: socket.socket) -> tuple[socket.socket, dict[str, Any]]:
-    """Returns only in a forked process, with the cell that it is to lead. `starter` is told when ready."""
+    """Returns only in a forked process, with the request that it is to lead. `starter` is told when ready."""
     preload(modules)
     listener = socket.socket(socket.AF_UNIX)
     with contextlib.suppress(FileNotFoundError):
@@ -108,47 +106,14 @@ def serve(name: str, modules: list[str], lifeline: int, starter: socket.socket) 
     os._exit(0)
 
 
-def lead(connection: socket.socket, cell: dict[str, Any]) -> str:
-    """Do for one cell what torchrun's agent does. Returns only in a rank, with its number."""
-    import torch.distributed
-
-    folder, ranks = cell["folder"], cell["ranks"]
-    lifeline = events.open_lifeline(f"{folder}/lifeline")
-    gate, opener = os.pipe()
-    forked = supervisor.fork_ranks(folder, list(ranks))
-    if isinstance(forked, str):
-        connection.close()
-        os.close(opener)
-        os.chdir(ranks[forked]["cwd"])
-        os.environ.update(ranks[forked]["variables"])
-        # A rank is shown only its own GPUs.
-        old_torch.forget_gpu_count(torch)
-        tempfile.tempdir = None
-        torch.default_generator.seed()
-        if "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()
-        os.read(gate, 1)
-        os.close(gate)
-        os.close(lifeline)
-        return forked
-    # The store starts a thread, so it comes after the forks; the gate spares the ranks a slow reconnect.
-    address, port = ranks["0"]["variables"]["MASTER_ADDR"], int(ranks["0"]["variables"]["MASTER_PORT"])
-    _store = torch.distributed.TCPStore(address, port, is_master=True, timeout=timedelta(seconds=60))
-    os.close(opener)
-    status = supervisor.supervise(folder, forked, lifeline)
-    with contextlib.suppress(OSError):
-        connection.sendall(str(status).encode())
-    connection.close()
-    os._exit(0)
-
-
 def leave(preloaded: set[str], status: int) -> None:
     """Finalise all that the script made. Taking the preloaded libraries apart too would cost more than the cell."""
     main = weakref.ref(sys.modules["__main__"])
     for name in set(sys.modules) - preloaded:
         del sys.modules[name]
     gc.collect()
-    if survivor := main():
+    # An agent has had no main module of its own.
+    if (survivor := main()) and vars(survivor) is not globals():
         vars(survivor).clear()
         gc.collect()
     for stream in (sys.stdout, sys.stderr):
@@ -168,17 +133,20 @@ def main() -> None:
     # Registered before any import, so that it runs after every other exit handler.
     endings: list[Callable[[], None]] = []
     atexit.register(lambda: [ending() for ending in endings])
-    connection, cell = serve("torch", sys.argv[2:], lifeline, starter)
+    connection, request = serve("torch", sys.argv[2:], lifeline, starter)
     os.close(lifeline)
-    number = lead(connection, cell)
+    name = forked.lead(connection, request)
     preloaded, status = set(sys.modules) - {"__main__"}, 0
     try:
-        script.run(cell["folder"], number, cell["ranks"][number]["arguments"])
+        forked.work(request, name)
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
         raise
+    except BaseException:
+        status = 1
+        raise
     finally:
-        if not cell["full_exit"]:
+        if not request["full_exit"]:
             endings.append(lambda: leave(preloaded, status))
 
 

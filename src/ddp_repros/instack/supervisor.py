@@ -9,6 +9,7 @@ import resource
 import select
 import signal
 import time
+from typing import NoReturn
 
 from ddp_repros.instack import events, kernel
 
@@ -62,7 +63,7 @@ def ask_where_the_others_are(folder: str) -> None:
         asked = [rank for rank in unanswered if events.ask(folder, rank, b"")]
 
 
-def supervise(folder: str, children: dict[int, str], lifeline: int) -> int:
+def supervise(folder: str, children: dict[int, str], lifelines: list[int]) -> int:
     """Wait for the ranks, and as torchrun does end the others once one fails. Returns the first bad status."""
 
     def forward(number: int, _: object = None) -> None:
@@ -88,9 +89,18 @@ def supervise(folder: str, children: dict[int, str], lifeline: int) -> int:
                         ask_where_the_others_are(folder)
                     signal.setitimer(signal.ITIMER_REAL, GRACE)
             elif not pid:
-                if lifeline in select.select([woken, lifeline], [], [])[0]:
+                if set(lifelines) & set(select.select([woken, *lifelines], [], [])[0]):
                     return 1
                 os.read(woken, 4096)
         return result
     finally:
         kill_descendants()
+
+
+def end_as(status: int) -> NoReturn:
+    """As a rank did, so that its launcher sees the truth."""
+    if status < 0:
+        with contextlib.suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)

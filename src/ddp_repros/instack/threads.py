@@ -9,7 +9,6 @@ import json
 import os
 import signal
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Iterable
@@ -42,12 +41,11 @@ def _own_timeout(top: FrameType) -> float | None:
 def _look(main_thread: int, is_thorough: bool) -> dict[str, Any]:
     code, has_children = kernel.Code(), is_thorough and os.getpid() in kernel.parents().values()
     idle = [*_loader_workers(), *kernel.parked_descendants()] if has_children else []
-    natives = {thread.ident: thread.native_id for thread in threading.enumerate()}
-    natives[main_thread] = os.getpid()
     ids = [int(each) for each in os.listdir("/proc/self/task") if int(each) != _thread.get_native_id()]
     # From here on the GIL is kept, so the frames and the waits are of one moment.
     innermost = sys._current_frames()
     del innermost[_thread.get_ident()]
+    natives = {ident: kernel.thread_id(ident) for ident in innermost}
     waits = {each: kernel.wait_of(each, code) for each in ids}
     threads: list[dict[str, Any]] = []
     for ident, top in sorted(innermost.items(), key=lambda item: (item[0] != main_thread, item[0])):
@@ -56,7 +54,7 @@ def _look(main_thread: int, is_thorough: bool) -> dict[str, Any]:
             {
                 "ident": ident,
                 "frames": places(frames),
-                "wait": waits.pop(natives.get(ident) or 0, {}),
+                "wait": waits.pop(natives[ident], {}),
                 "own_timeout": _own_timeout(top),
                 "may_release": is_thorough and ident != main_thread and reach.may_release(frame for frame, _ in frames),
             }

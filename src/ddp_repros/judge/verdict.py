@@ -24,22 +24,22 @@ class Verdict:
     details: tuple[str, ...] = ()
 
 
-def grouped(ranks: Iterable[int], key: Callable[[int], T]) -> dict[str, T]:
+def grouped(ranks: Iterable[int], key: Callable[[int], T], noun: str = "rank") -> dict[str, T]:
     """As in {"ranks 0-6": this, "rank 7": that}."""
     groups: dict[T, list[int]] = defaultdict(list)
     for rank in ranks:
         groups[key(rank)].append(rank)
-    return {words.ranks(numbers): value for value, numbers in groups.items()}
+    return {words.ranks(numbers, noun): value for value, numbers in groups.items()}
 
 
 def of_stall(outcome: Outcome, seen: Observation, failure: Failure | None) -> Verdict:
-    frames = seen.stall.frames
-    functions = grouped(frames, lambda rank: frames[rank][0].function if frames[rank] else "an unknown place")
+    frames, noun = seen.stall.frames, "agent" if seen.stall.is_of_agents else "rank"
+    functions = grouped(frames, lambda rank: frames[rank][0].function if frames[rank] else "an unknown place", noun)
     heading = "hang" if seen.ending == "hang" else "timed out, with no proof of a hang"
     lines = [": ".join(filter(None, [heading, ", ".join(f"{who} in {name}" for who, name in functions.items())]))]
     if failure:
         lines.append(f"before that, {failure.summary}")
-    details = (f"{who}:\n{text}" for who, text in grouped(frames, seen.stall.text).items())
+    details = (f"{who}:\n{text}" for who, text in grouped(frames, seen.stall.text, noun).items())
     return Verdict(outcome, "\n".join(lines), details=tuple(details))
 
 

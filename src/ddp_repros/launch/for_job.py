@@ -117,6 +117,7 @@ def _node(job: Job, bare: Node, number: int, logs: Path) -> Node:
         arguments=(*needs.args, *own.args, *option, *job.request.arguments),
         launcher_arguments=flags,
         cwd=_folder(job, number, logs),
+        is_late=own.late,
     )
 
 

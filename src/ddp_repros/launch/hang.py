@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise, repeat
 
 import psutil
@@ -12,7 +13,7 @@ import psutil
 from ddp_repros.instack import events
 from ddp_repros.launch import activity
 from ddp_repros.launch.observation import Stall
-from ddp_repros.launch.ranks import Ranks, Ticks
+from ddp_repros.launch.ranks import Agents, Ranks, Ticks
 from ddp_repros.launch.snapshot import Snapshot, Thread
 
 TICK = 0.1
@@ -118,6 +119,22 @@ class _Gloo:
 def on_gloo(ranks: Ranks, patience: float) -> Ticks[Stall]:
     """Every live rank waits for another, before and after a stretch in which nothing ran."""
     return _Gloo(ranks, patience).prove()
+
+
+def of_agents(agents: Agents, patience: float) -> Ticks[Stall]:
+    """No rank runs, and every live agent waits for another, by the rules for ranks on gloo."""
+    return replace((yield from on_gloo(agents, patience)), is_of_agents=True)
+
+
+def either(*proofs: Ticks[Stall]) -> Ticks[Stall]:
+    while True:
+        for proof in proofs:
+            try:
+                next(proof)
+            except StopIteration as proven:
+                stall: Stall = proven.value
+                return stall
+        yield
 
 
 def _is_on_its_own(earlier: Thread, later: Thread) -> bool:

@@ -12,6 +12,7 @@ from ddp_repros.launch.frames import Frames, as_traceback
 Ending = Literal["exit", "hang", "timeout"]
 # Among the logs of a watched launch.
 TRACES = "traces"
+ADDRESS = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Node:
     launcher_arguments: tuple[str, ...] = ()
     # None gives an empty folder of the node's own.
     cwd: Path | None = None
+    # It starts only once an earlier node has a rank running.
+    is_late: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Stall:
     frames: dict[int, Frames] = field(default_factory=dict)
     # What NCCL's watchdogs said.
     watchdog: tuple[str, ...] = ()
+    # No rank is running, and the numbers are those of the nodes, whose agents wait.
+    is_of_agents: bool = False
 
     def text(self, rank: int) -> str:
         return "\n".join([as_traceback(self.frames[rank]), *self.watchdog])

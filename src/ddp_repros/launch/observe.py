@@ -18,10 +18,10 @@ from ddp_repros.base.files import write_atomically
 from ddp_repros.instack import events
 from ddp_repros.launch import hang
 from ddp_repros.launch.capture import Capture
-from ddp_repros.launch.observation import Ending, Launch, Node, Observation, Rank, Stall
-from ddp_repros.launch.ranks import Ranks
-from ddp_repros.launch.torchrun import ADDRESS, Torchrun
-from ddp_repros.launch.warm import Servers, Warm
+from ddp_repros.launch.observation import ADDRESS, Ending, Launch, Node, Observation, Rank, Stall
+from ddp_repros.launch.ranks import Agents, Ranks
+from ddp_repros.launch.started import Started
+from ddp_repros.launch.warm import Servers
 
 # How long a rank that has raised may take to exit, before its exception is taken as its end.
 _EXIT_LIMIT = 30
@@ -41,7 +41,7 @@ def _reserve_port() -> socket.socket:
     return holder
 
 
-def _pump(launcher: Torchrun | Warm, captures: list[Capture], seconds: float) -> None:
+def _pump(launcher: Started, captures: list[Capture], seconds: float) -> None:
     """Collect output for this long, or until the launcher ends."""
     readers = {capture.descriptor: capture for capture in captures}
     poller, ends = select.poll(), set(launcher.descriptors)
@@ -56,8 +56,9 @@ def _pump(launcher: Torchrun | Warm, captures: list[Capture], seconds: float) ->
             return
 
 
-def _attend(launch: Launch, ranks: Ranks, launcher: Torchrun | Warm, captures: list[Capture]) -> tuple[Ending, Stall]:
+def _attend(launch: Launch, ranks: Ranks, launcher: Started, captures: list[Capture]) -> tuple[Ending, Stall]:
     def advance(ticks: Generator[None, None, Any]) -> Any:
+        launcher.start_those_due()
         _pump(launcher, captures, hang.TICK)
         try:
             return next(ticks)
@@ -68,6 +69,8 @@ def _attend(launch: Launch, ranks: Ranks, launcher: Torchrun | Warm, captures: l
         proof = hang.on_nccl(ranks, lambda: "\n".join(each.end for each in captures))
     else:
         proof = hang.on_gloo(ranks, launch.patience)
+    if len(launch.nodes) > 1:
+        proof = hang.either(proof, hang.of_agents(Agents(ranks.folder, len(launch.nodes), ranks), launch.patience))
     deadline = time.monotonic() + launch.timeout
     while time.monotonic() < deadline:
         # Asked first, so that the proof gets to see all that was printed before the end.
@@ -101,7 +104,7 @@ def _captures(launch: Launch, folder: Path, listen: Listener, cleanup: ExitStack
     else:
         wanted |= {str(rank): (f"rank{rank}.log", partial(listen, rank)) for rank in range(launch.ranks)}
     for number in range(1 if launch.launcher == "warm" else len(launch.nodes)):
-        wanted[f"launcher{number}"] = f"launcher{number or ''}.log", lambda _: None
+        wanted[f"{events.AGENT}{number}"] = f"launcher{number or ''}.log", lambda _: None
     return {
         name: cleanup.enter_context(closing(Capture(folder / f"{name}.out", launch.logs / log, listener)))
         for name, (log, listener) in wanted.items()
@@ -118,6 +121,7 @@ def _observe(launch: Launch, servers: Servers, folder: Path, listen: Listener) -
         "path": str(launch.script.absolute()),
         "name": str(launch.script),
         "is_users": launch.is_users,
+        "full_exit": launch.full_exit,
         # On several nodes each has a folder of its own, so the module is looked for in this one.
         "module": launch.module and {"name": launch.module, "folder": str(Path.cwd())},
         "traces": str(launch.traces.absolute()) if launch.is_watched else None,
@@ -128,20 +132,23 @@ def _observe(launch: Launch, servers: Servers, folder: Path, listen: Listener) -
     os.mkfifo(folder / "lifeline")
     with ExitStack() as cleanup:
         captures = _captures(launch, folder, listen, cleanup)
-        start = (launch, nodes, folder, cleanup.enter_context(_reserve_port()).getsockname()[1])
+        port = cleanup.enter_context(_reserve_port()).getsockname()[1]
         # However this block is left, a killed harness included, the lifeline closes and the ranks are killed.
         with open(folder / "lifeline", "r+b", buffering=0):
-            launcher = Warm(servers.connect(launch), *start) if launch.launcher == "warm" else Torchrun(*start)
+            launcher = Started(servers, launch, nodes, ranks, port)
             cleanup.callback(launcher.close)
+            launcher.start_those_due()
             ending, stall = _attend(launch, ranks, launcher, list(captures.values()))
             status, noted, parent = launcher.poll(), ranks.read(), ranks.parent()
     for rank in stall.frames:
-        write_atomically(launch.logs / f"rank{rank}.stack", stall.text(rank) + "\n")
+        write_atomically(
+            launch.logs / f"{events.AGENT if stall.is_of_agents else 'rank'}{rank}.stack", stall.text(rank) + "\n"
+        )
     return Observation(
         ranks=tuple(_completed(rank, ranks, captures) for rank in noted),
         ending=ending,
         launcher_status=status,
-        launcher_log=captures[f"launcher{launcher.failed_node}"].end,
+        launcher_log=captures[f"{events.AGENT}{launcher.failed_node}"].end,
         stall=stall,
         parent=parent and replace(parent, log=captures[events.PARENT].end),
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
 from ddp_repros.instack import events
 from ddp_repros.launch import frames, snapshot
 from ddp_repros.launch.observation import Rank
@@ -28,8 +30,12 @@ class Ranks:
             return sorted(int(path.stem) for path in self.folder.glob("[0-9]*.events"))
         return list(range(self.count))
 
+    def _stem(self, name: int | str) -> str:
+        """Of its files."""
+        return str(name)
+
     def _events(self, name: int | str) -> list[dict[str, Any]]:
-        path = self.folder / f"{name}.events"
+        path = self.folder / f"{self._stem(name)}.events"
         return list(map(json.loads, path.read_text().split("\n")[:-1])) if path.exists() else []
 
     def _read(self, name: int | str, number: int) -> Rank:
@@ -64,15 +70,15 @@ class Ranks:
         return {rank.rank: rank.pid for rank in running if rank.pid}
 
     def answer(self, name: int | str, question: bytes) -> Snapshot | None:
-        path = self.folder / f"{name}.{events.ANSWERS[question]}"
+        path = self.folder / f"{self._stem(name)}.{events.ANSWERS[question]}"
         return snapshot.parse(json.loads(path.read_text())) if path.exists() else None
 
     def look(self, names: Sequence[int | str], question: bytes = events.BRIEF) -> Ticks[list[Snapshot | None]]:
         """A rank that holds the GIL and never lets go cannot answer."""
-        paths = [self.folder / f"{name}.{events.ANSWERS[question]}" for name in names]
+        paths = [self.folder / f"{self._stem(name)}.{events.ANSWERS[question]}" for name in names]
         for name, path in zip(names, paths, strict=True):
             path.unlink(missing_ok=True)
-            events.ask(str(self.folder), str(name), question)
+            events.ask(str(self.folder), self._stem(name), question)
         for _ in range(20):
             yield
             if all(path.exists() for path in paths):
@@ -82,3 +88,19 @@ class Ranks:
     def look_at_live(self, question: bytes = events.BRIEF) -> Ticks[dict[int, Snapshot | None]]:
         numbers = list(self.live())
         return dict(zip(numbers, (yield from self.look(numbers, question)), strict=True))
+
+
+@dataclass(frozen=True)
+class Agents(Ranks):
+    """The nodes' agents, which note and answer as ranks do."""
+
+    ranks: Ranks
+
+    def _stem(self, name: int | str) -> str:
+        return f"{events.AGENT}{name}"
+
+    def live(self) -> dict[int, int]:
+        """Nothing while any rank runs."""
+        if any(rank.pid and rank.status is None and psutil.pid_exists(rank.pid) for rank in self.ranks.read()):
+            return {}
+        return {number: pid for number, pid in super().live().items() if psutil.pid_exists(pid)}

@@ -111,10 +111,18 @@ class Snapshot:
                 found.append(thread.wait.timeout)
         return found
 
+    @property
+    def _has_blocked_its_workers(self) -> bool:
+        """gloo's threads wait, inside callbacks, for collectives that only they could start."""
+        in_callbacks = [each for each in self.threads[1:] if each.waits_in_torch and not each.frames[-1].is_stdlib]
+        return bool(in_callbacks) and self.main.waits_in_torch and self.main.is_parked and not self.restless
+
     def is_stuck(self, patience: float) -> bool:
-        """Whether only another rank can set it going, unless one waits for longer than `patience` seconds."""
-        if not self.outstanding or any(end is not None and end < patience for end in (*self.outstanding, self.alarm)):
+        """Whether only another rank could set it going, unless one waits for longer than `patience` seconds."""
+        if any(end is not None and end < patience for end in (*self.outstanding, self.alarm)):
             return False
+        if not self.outstanding:
+            return self._has_blocked_its_workers
         if not self.main.waits_in_torch:
             return self.main.is_parked and not self.restless
         # A restless thread can also wake a parked one.

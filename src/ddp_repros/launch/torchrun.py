@@ -3,27 +3,22 @@
 import os
 import signal
 import subprocess
-import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ddp_repros.base import paths
-from ddp_repros.instack import old_torch
-from ddp_repros.launch.observation import Launch, Node
-
-ADDRESS = "127.0.0.1"
+from ddp_repros.instack import events, old_torch
+from ddp_repros.launch.observation import ADDRESS, Launch, Node
+from ddp_repros.launch.warm import Forked, Servers
 
 
 def node_flags(number: int, nodes: int) -> list[str]:
     return [f"--nnodes={nodes}", f"--node_rank={number}"] if nodes > 1 else []
 
 
-def _command(launch: Launch, number: int, node: Node, port: int) -> list[str | Path]:
-    script: list[str | Path] = [paths.INSTACK / "rank.py", *node.arguments]
-    if launch.launcher == "python":
-        return [launch.python, "-u", *script]
-    module = "torch.distributed.run" if launch.launcher == "torchrun" else launch.launcher
+def _arguments(launch: Launch, number: int, node: Node, port: int, script: str) -> list[str]:
+    """The launcher's module, and its command line."""
+    module = launch.launcher if launch.launcher == "torch.distributed.launch" else "torch.distributed.run"
     # Not --standalone, which has one fixed port up to 2.0.1.
     flags = [
         *node_flags(number, len(launch.nodes)),
@@ -38,58 +33,51 @@ def _command(launch: Launch, number: int, node: Node, port: int) -> list[str | P
         *old_torch.launcher_flags(launch.torch),
         *node.launcher_arguments,
     ]
-    return [launch.python, paths.INSTACK / "agent.py", module, *flags, *script]
+    return [module, *flags, str(paths.INSTACK / script), *node.arguments]
 
 
-def _start(launch: Launch, number: int, node: Node, folder: Path, port: int) -> "subprocess.Popen[bytes]":
-    with open(folder / f"launcher{number}.out", "wb") as output:
-        return subprocess.Popen(
-            _command(launch, number, node, port),
-            env=launch.variables | node.variables | {"DDP_REPROS_CELL": str(folder)},
-            cwd=node.cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+class Fresh:
+    """A Python process of its own."""
 
-
-class Torchrun:
-    """One agent for each node. As under a scheduler, the job ends when one of them fails."""
-
-    def __init__(self, launch: Launch, nodes: Sequence[Node], folder: Path, port: int) -> None:
-        self._agents = [_start(launch, number, node, folder, port) for number, node in enumerate(nodes)]
-        # The node whose agent failed first.
-        self.failed_node = 0
-        self._status: int | None = None
-        # Each turns readable when its agent ends. Where the kernel has no pidfd, polling sees that.
-        self._descriptors: dict[int, subprocess.Popen[bytes]] = {}
+    def __init__(self, launch: Launch, number: int, node: Node, folder: Path, port: int) -> None:
+        name = f"{events.AGENT}{number}"
+        command: list[str | Path] = [launch.python, "-u", paths.INSTACK / "rank.py", *node.arguments]
+        if launch.launcher != "python":
+            arguments = _arguments(launch, number, node, port, "rank.py")
+            command = [launch.python, paths.INSTACK / "agent.py", folder, name, *arguments]
+        with open(folder / f"{name}.out", "wb") as output:
+            self._process = subprocess.Popen(
+                command,
+                env=launch.variables | node.variables | {"DDP_REPROS_CELL": str(folder)},
+                cwd=node.cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        # It turns readable when the process ends. Where the kernel has no pidfd, polling sees that.
+        self.descriptor: int | None = None
         with suppress(OSError, AttributeError):
-            self._descriptors = {os.pidfd_open(agent.pid): agent for agent in self._agents}
-
-    @property
-    def descriptors(self) -> list[int]:
-        if self.poll() is not None:
-            return list(self._descriptors)
-        return [descriptor for descriptor, agent in self._descriptors.items() if agent.returncode is None]
+            self.descriptor = os.pidfd_open(self._process.pid)
 
     def poll(self) -> int | None:
-        if self._status is None:
-            statuses = [agent.poll() for agent in self._agents]
-            if failed := [number for number, status in enumerate(statuses) if status]:
-                self.failed_node, self._status = failed[0], statuses[failed[0]]
-            elif None not in statuses:
-                self._status = 0
-        return self._status
+        return self._process.poll()
 
     def close(self) -> None:
-        """The lifeline is already cut, which ends the ranks; this ends their agents."""
-        deadline = time.monotonic() + 1
-        for agent in self._agents:
-            with suppress(subprocess.TimeoutExpired):
-                agent.wait(max(0, deadline - time.monotonic()))
-            if agent.poll() is None:
-                os.killpg(agent.pid, signal.SIGKILL)
-                agent.wait()
-        for descriptor in self._descriptors:
-            os.close(descriptor)
+        """The lifeline is already cut, which ends the ranks; this ends their agent."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.5)
+        if self.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+
+
+def forked(servers: Servers, launch: Launch, number: int, node: Node, folder: Path, port: int) -> Forked:
+    """torchrun's own code in a fork of the warm server. The processes that it starts have their ranks forked too."""
+    variables = node.variables | {"DDP_REPROS_CELL": str(folder), "DDP_REPROS_SERVER": str(servers.address(launch))}
+    arguments = _arguments(launch, number, node, port, "relay.py")
+    agent = {f"{events.AGENT}{number}": {"cwd": str(node.cwd), "arguments": arguments, "variables": variables}}
+    request = {"role": "agent", "folder": str(folder), "processes": agent, "full_exit": False}
+    return Forked(servers.connect(launch), dict(request))

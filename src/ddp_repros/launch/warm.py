@@ -15,8 +15,7 @@ from ddp_repros.base import paths
 from ddp_repros.base.fingerprint import fingerprint
 from ddp_repros.catalogue.packages import LIBRARIES
 from ddp_repros.instack import old_torch
-from ddp_repros.launch.observation import Launch, Node
-from ddp_repros.launch.torchrun import ADDRESS
+from ddp_repros.launch.observation import ADDRESS, Launch, Node
 
 _INDUCTOR = ("torch._inductor.compile_fx", "torch._inductor.codegen.cpp", "torch._dynamo.repro.after_dynamo")
 _MODULES = {library.name: library.modules for library in LIBRARIES} | {"inductor": _INDUCTOR}
@@ -36,6 +35,10 @@ class Servers:
 
     def home(self, launch: Launch) -> Path:
         return self._scratch / f"warm-{fingerprint(launch.python, launch.variables)}"
+
+    def address(self, launch: Launch) -> Path:
+        """Of the server that has the launch's packages, once `connect` has started it."""
+        return self.home(launch) / "+".join(_layers(launch))
 
     def connect(self, launch: Launch) -> socket.socket:
         home = self.home(launch)
@@ -126,24 +129,31 @@ def _ranks(launch: Launch, nodes: Sequence[Node], port: int, folder: Path) -> di
     return ranks
 
 
-class Warm:
-    failed_node = 0
+class Forked:
+    """Processes that a server has been asked for."""
 
-    def __init__(self, connection: socket.socket, launch: Launch, nodes: Sequence[Node], folder: Path, port: int):
+    def __init__(self, connection: socket.socket, request: dict[str, object]) -> None:
         self._connection = connection
-        self._status: int | None = None
-        self.descriptors = [connection.fileno()]
-        cell = {"folder": str(folder), "ranks": _ranks(launch, nodes, port, folder), "full_exit": launch.full_exit}
-        connection.sendall(json.dumps(cell).encode() + b"\n")
+        self.returncode: int | None = None
+        # It turns readable when they have ended.
+        self.descriptor: int | None = connection.fileno()
+        connection.sendall(json.dumps(request).encode() + b"\n")
 
     def poll(self, wait: float = 0) -> int | None:
-        if self._status is None and select.select([self._connection], [], [], wait)[0]:
-            self._status = 1
+        if self.returncode is None and select.select([self._connection], [], [], wait)[0]:
+            self.returncode = 1
             with suppress(ConnectionError, ValueError):
-                self._status = int(self._connection.recv(16))
-        return self._status
+                self.returncode = int(self._connection.recv(16))
+        return self.returncode
 
     def close(self) -> None:
-        """The lifeline is already cut; this waits until the ranks are gone."""
+        """The lifeline is already cut; this waits until they are gone."""
         self.poll(wait=10)
         self._connection.close()
+
+
+def start_ranks(servers: Servers, launch: Launch, nodes: Sequence[Node], folder: Path, port: int) -> Forked:
+    """With no agent: their supervisor does its work."""
+    ranks = _ranks(launch, nodes, port, folder)
+    request = {"role": "cell", "folder": str(folder), "processes": ranks, "full_exit": launch.full_exit}
+    return Forked(servers.connect(launch), request)

@@ -11,10 +11,14 @@ from ddp_repros.catalogue.header import Fix, Needs, Node
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.catalogue.packages import PACKAGES
 from ddp_repros.catalogue.repro import Repro
+from ddp_repros.machine import namespaces
 from ddp_repros.plan import placement
 from ddp_repros.plan.key import Key, Setting
 from ddp_repros.plan.placement import Placement
 from ddp_repros.plan.request import Request
+
+# The launchers whose ranks are forked from a process that has done the imports.
+WARM = ("warm", "warm-torchrun")
 
 
 @dataclass(frozen=True)
@@ -107,11 +111,16 @@ class Job:
             return "python"
         if needs.launcher:
             return needs.launcher
-        # A variable may be read at import, which a warm process has behind it; and it has no agent to take options.
+        # A variable may be read at import, which a warm process has behind it.
         tables: list[Needs | Node | Fix] = [needs, *needs.listed_nodes, *filter(None, [self.fix])]
-        if any(table.env or table.launcher_args for table in tables):
+        if any(table.env for table in tables) or self.request.launcher == "torchrun":
             return "torchrun"
-        return self.request.launcher or ("warm" if self.repro.header and not self.asks_for_nodes else "torchrun")
+        # The warm launcher has no agent to take options, or to come late.
+        if any(table.launcher_args for table in tables) or any(node.late for node in needs.listed_nodes):
+            return "warm-torchrun"
+        if not self.repro.header:
+            return self.request.launcher or "torchrun"
+        return self.request.launcher or ("warm-torchrun" if self.asks_for_nodes else "warm")
 
     @property
     def obstacle(self) -> str | None:
@@ -121,6 +130,8 @@ class Job:
             return "needs CUDA" if device == "cpu" else "a fault of gloo on CPU"
         if self.placement.obstacle:
             return self.placement.obstacle
+        if self.repro.needs.private_mounts and not namespaces.allows_private_mounts():
+            return "this machine gives a process no mount namespace of its own"
         if self.fix and self.fix.reinstall and self.stack.interpreter:
             return "this fix changes packages, and an existing environment is never changed"
         return self.request.unfit.get(self.stack.name)

@@ -15,7 +15,7 @@ from ddp_repros.launch import for_job
 from ddp_repros.launch.observation import Launch
 from ddp_repros.machine.gpus import Gpu
 from ddp_repros.machine.reservation import reserve
-from ddp_repros.plan.jobs import Job
+from ddp_repros.plan.jobs import WARM, Job
 from ddp_repros.results import changes, compare, record
 from ddp_repros.results.cell import Cell
 from ddp_repros.run.attempt import attempt, cell_of
@@ -83,7 +83,7 @@ def _is_surprise(cell: Cell, job: Job, bench: Workbench) -> bool:
 def _confirmed(job: Job, launch: Launch, facts: Facts, bench: Workbench) -> Cell:
     """A surprise from the warm launcher is reported only as torchrun sees it."""
     cell = attempt(job, launch, facts, bench)
-    if launch.launcher != "warm" or not job.request.confirm or not _is_surprise(cell, job, bench):
+    if launch.launcher not in WARM or not job.request.confirm or not _is_surprise(cell, job, bench):
         return cell
     second = attempt(job, replace(launch, launcher="torchrun", logs=launch.logs / "torchrun"), facts, bench)
     return compare.overrule(cell, second)
@@ -100,7 +100,7 @@ def _on_its_devices(job: Job, ready: Ready, reserved: Sequence[Gpu], bench: Work
     if job.repro.needs.health_check:
         if fault := health.fault(reserved):
             return cell_of(job, fault, ready.facts)
-        if launch.launcher == "warm" and not health.can_fork(reserved, launch.packages):
+        if launch.launcher in WARM and not health.can_fork(reserved, launch.packages):
             launch = replace(launch, launcher="torchrun")
     return _confirmed(job, launch, ready.facts, bench)
 

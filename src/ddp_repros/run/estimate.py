@@ -6,7 +6,7 @@ from statistics import median
 
 from ddp_repros.catalogue.matrix import Stack
 from ddp_repros.environments import build
-from ddp_repros.plan.jobs import Job
+from ddp_repros.plan.jobs import WARM, Job
 from ddp_repros.results.cell import Cell
 
 _GB_A_TORCH, _GB_A_STACK, _SECONDS_A_GB = 5, 0.4, 12
@@ -28,12 +28,12 @@ def _seconds(job: Job, recorded: Sequence[Cell]) -> float:
     alike = [
         cell
         for cell in recorded
-        if cell.seconds and cell.fix == job.fix_name and (cell.launcher == "warm") == (job.launcher == "warm")
+        if cell.seconds and cell.fix == job.fix_name and (cell.launcher in WARM) == (job.launcher in WARM)
     ]
     own = [cell for cell in alike if cell.device == job.request.device]
     if own:
         return median(cell.seconds for cell in own)
-    usual = _SECONDS_WARM if job.launcher == "warm" else _SECONDS_TORCHRUN
+    usual = _SECONDS_WARM if job.launcher in WARM else _SECONDS_TORCHRUN
     seconds = median(cell.seconds for cell in alike) if alike else usual
     if job.request.device == "cuda":
         seconds += _SECONDS_CUDA_START + (_SECONDS_WATCHDOG if job.waits_for_watchdog else 0)

@@ -17,7 +17,7 @@ from ddp_repros.launch import for_job
 from ddp_repros.launch.observation import Launch
 from ddp_repros.machine.gpus import Gpu
 from ddp_repros.machine.reservation import reserve
-from ddp_repros.plan.jobs import Job
+from ddp_repros.plan.jobs import WARM, Job
 from ddp_repros.plan.placement import Placement
 from ddp_repros.results.redact import excerpt
 from ddp_repros.run.runfolder import Note
@@ -47,7 +47,7 @@ class Health:
             torch=torch,
             script=paths.INSTACK / "healthy.py",
             nodes=nodes,
-            launcher="warm" if job.launcher == "warm" else "torchrun",
+            launcher=job.launcher if job.launcher in WARM else "torchrun",
             variables=for_job.variables(job, environment),
             timeout=300,
             logs=self.bench.folder.path / job.stack.name / name,

@@ -74,7 +74,11 @@ class Recipe:
             _wrapped(*before, self._launch(number, folder and f".{folder}", f"../{name}"))
             for number in range(self.cell.nodes)
         )
-        started = (f"(mkdir -p node{number} && cd node{number} && {each}) &" for number, each in enumerate(commands))
+        late = {number for number, node in enumerate(self.repro.needs.listed_nodes) if node.late}
+        started = (
+            f"({'sleep 30 && ' if number in late else ''}mkdir -p node{number} && cd node{number} && {each}) &"
+            for number, each in enumerate(commands)
+        )
         return "\n".join(["{", *started, "wait; }"])
 
     def _requirements(self, stack: Stack) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from ddp_repros.instack.watcher.wrappers import PAST, REDUCED, Wrapper, Wrappers
 
 EVERY_STEP_UNTIL = 32
 MAX_OPTIMIZERS, MAX_CHANGES = 32, 16
+_NO_PRINTS = Prints(())
 
 
 def is_due(step: int, tensors: int) -> bool:
@@ -157,8 +158,8 @@ class Steps:
             self._note_layout(followed, parameters)
         groups = optimizer.param_groups if is_sampled else ({"lr": each.get("lr")} for each in optimizer.param_groups)
         settings = list(map(prints.of_settings, groups))
-        before = Prints(parameters if is_sampled else ())
-        state = Prints(_some_state(optimizer, parameters) if is_sampled else ())
+        before = Prints(parameters) if is_sampled else _NO_PRINTS
+        state = Prints(_some_state(optimizer, parameters)) if is_sampled else _NO_PRINTS
         # With a closure, the forward and the backward pass lie in here.
         yield
         followed.steps += 1

@@ -111,5 +111,6 @@ class Wrappers:
         for ddp, wrapper, marks in armed:
             if wrapper not in self.met and wrapper.gradient_marks(ddp) != marks:
                 self._meet(wrapper, ddp)
-        for wrapper in set(self._known).difference(self.all.values() if self.met else ()):
-            wrapper.way, wrapper.places = PAST, self._places
+        if not self.met or len(self._known) > len(self.all):
+            for wrapper in set(self._known).difference(self.all.values() if self.met else ()):
+                wrapper.way, wrapper.places = PAST, self._places
