@@ -11,11 +11,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from ddp_repros.authoring import templates
 from ddp_repros.base import paths
 from ddp_repros.base.model import Device
 from ddp_repros.catalogue import matrix, repro
 from ddp_repros.catalogue.repro import Repro
-from ddp_repros.commands.new import TEMPLATE
 from ddp_repros.environments import build
 from ddp_repros.environments.environment import existing_stack
 from ddp_repros.plan.request import Options
@@ -132,7 +132,7 @@ def scaling(stack: matrix.Stack) -> bool:
             shutil.copy(paths.root() / "matrix.yaml", root)
             Path(root, "repros").mkdir()
             for number in range(cells // 2):
-                source = TEMPLATE.format(id=f"DDP{number:03}", python=stack.python, torch="0", date=stack.date)
+                source = templates.text(f"DDP{number:03}", "error", stack)
                 Path(root, "repros", f"ddp{number:03}_healthy_{number}.py").write_text(source)
             seconds, peak = measure([*HARNESS, "run", "--stack", stack.name], os.environ | {"DDP_REPROS_ROOT": root})
         print(f"{cells} healthy cells: {seconds:.1f} s, largest harness process {peak:.0f} MiB")

@@ -16,12 +16,14 @@ from watch_findings import CASES, launch
 from ddp_repros.catalogue import matrix
 from ddp_repros.environments import build
 
+# On later ones, DETAIL can crash DDP's constructor on gloo.
+STACK = matrix.load().stacks["torch-2.3"]
 # Layers, their width, and the rows of a batch. The first takes about 30 ms a step.
 SMALL, DEEP, WIDE = (6, 608, 64), (60, 608, 64), (6, 1920, 64)
 
 
 def run(python: Path, way: str, steps: int, model: tuple[int, int, int], out: Path) -> dict[str, float]:
-    command, variables = launch(python, matrix.load().newest.pins["torch"], "torchrun", 2)
+    command, variables = launch(python, STACK.pins["torch"], "torchrun", 2)
     layers, width, batch = model
     command += [
         str(CASES / "steady.py"),
@@ -106,7 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="by default all")
     chosen = parser.parse_args().part
-    with build.borrow(matrix.load().newest) as environment, tempfile.TemporaryDirectory() as scratch:
+    with build.borrow(STACK) as environment, tempfile.TemporaryDirectory() as scratch:
         for name in [chosen] if chosen else parts:
             parts[name](environment.python, Path(scratch))
 

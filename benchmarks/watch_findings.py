@@ -109,12 +109,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="cases, or the scripts that they are made of; by default all")
     parser.add_argument("--set", choices=[file.stem for file in CASES.glob("*.toml")])
-    parser.add_argument("--stack", help="by default the newest, with Lightning added")
+    parser.add_argument("--stack", help="by default the newest")
     parser.add_argument("--keep", type=Path, help="a folder for each case's script, output and traces")
     parser.add_argument("-n", type=int, default=2, help="cases at a time")
     options = parser.parse_args()
     known = matrix.load()
-    stack = known.stacks[options.stack] if options.stack else known.newest.replace(extras=("lightning",))
+    stack = known.stacks[options.stack] if options.stack else known.newest
 
     with build.borrow(stack) as environment, tempfile.TemporaryDirectory() as scratch:
 

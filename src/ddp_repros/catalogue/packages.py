@@ -31,6 +31,10 @@ LIBRARIES = (
     Library("accelerate", ("accelerate", "datasets", "torch.distributed.algorithms.ddp_comm_hooks")),
     Library("peft", ("peft",), brings=("transformers", "accelerate")),
     Library("trl", ("trl.trainer.sft_trainer", "trl.trainer.dpo_trainer"), brings=("transformers", "accelerate")),
+    Library("datasets", ("datasets", "datasets.distributed")),
+    Library("lightning", ("lightning.pytorch",), brings=("torchmetrics",)),
+    Library("torchmetrics", ("torchmetrics",)),
+    Library("torchdata", ("torchdata.stateful_dataloader",)),
 )
 PACKAGES = tuple(library.name for library in LIBRARIES)
 # No library of its own on the index: a stack names it apart, and a cell reads its version from the loaded file.
