@@ -57,15 +57,25 @@ Workers = Annotated[int | None, Option("--workers", "-n", min=1, help="Cells at 
 Record = Annotated[bool, Option("--record", help="Write the cells to results/recorded.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for each cell.", callback=_positive)]
 Id = Annotated[str, Argument(metavar="ID")]
+Kinds = Annotated[list[str] | None, Option("--kind", metavar="KIND", help="error, crash, hang or silent.")]
+Libraries = Annotated[list[str] | None, Option("--library", metavar="NAME", help="The library at fault.")]
+FailsOn = Annotated[str | None, Option(metavar="STACK", help="Only the repros that are recorded to fail on it.")]
 Slurm = Annotated[str | None, Option(help="With --slurm.")]
 
 
 @app.command("list")
-def list_(json: Json = False) -> None:
-    """List the repros."""
+def list_(
+    words: Annotated[list[str] | None, Argument(metavar="[WORD]...", help="Each must be in its description.")] = None,
+    kind: Kinds = None,
+    library: Libraries = None,
+    fails_on: FailsOn = None,
+    json: Json = False,
+) -> None:
+    """List the repros, or those that match."""
     from ddp_repros.commands import listing
+    from ddp_repros.commands.filters import Filters
 
-    listing.main(json)
+    listing.main(Filters(words or (), kind or (), library or (), fails_on), json)
 
 
 @app.command()
@@ -81,6 +91,12 @@ def run(
     context: typer.Context,
     names: Names = None,
     module: Annotated[str | None, Option("--module", "-m", metavar="NAME", help="A script, as for python -m.")] = None,
+    matching: Annotated[
+        list[str] | None, Option(metavar="WORD", help="Only the repros that `list WORD` gives.")
+    ] = None,
+    kind: Kinds = None,
+    library: Libraries = None,
+    fails_on: FailsOn = None,
     stack: Stacks = None,
     group: Groups = None,
     python: Python = None,
@@ -121,6 +137,7 @@ def run(
         raise UserError("--partition, --account, --gpus and --time go with --slurm")
     from ddp_repros.catalogue.repro import MODULE
     from ddp_repros.commands import run as command
+    from ddp_repros.commands.filters import Filters
     from ddp_repros.plan.choice import Choice
     from ddp_repros.plan.request import Options
     from ddp_repros.run.slurm.submission import Cluster
@@ -128,6 +145,8 @@ def run(
     if module is not None:
         names = [*(names or []), MODULE + module]
     choice = Choice(names or default_repro or [], stack or [], group or [], python, shard, default_group or [])
+    if filters := Filters(matching or (), kind or (), library or (), fails_on):
+        choice = command.narrowed(choice, names or [], filters)
     options = Options(
         device=device,
         ranks=ranks,
@@ -221,7 +240,7 @@ def report(
 
 @app.command()
 def cite(
-    name: Id,
+    name: Annotated[str, Argument(metavar="ID|FILE")],
     short: Annotated[bool, Option("--short", help="One line, for a comment.")] = False,
     python: Annotated[str | None, Option(metavar="PATH", help="Add this environment's collect_env.")] = None,
 ) -> None:
@@ -275,11 +294,23 @@ def parity(
 
 
 @app.command()
-def new(slug: str) -> None:
+def new(
+    slug: str,
+    kind: Annotated[Literal["error", "crash", "hang", "silent"], Option(help="Which template.")] = "error",
+    origin: Annotated[Path | None, Option("--from", metavar="FILE", help="Start from this script's code.")] = None,
+) -> None:
     """Start a repro with the next free ID."""
     from ddp_repros.commands import new
 
-    new.main(slug)
+    new.main(slug, kind, origin)
+
+
+@app.command()
+def lint(names: Names = None) -> None:
+    """Check a repro's text and its record, without running it."""
+    from ddp_repros.commands import lint
+
+    raise Exit(lint.main(names or []))
 
 
 @app.command()

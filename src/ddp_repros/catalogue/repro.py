@@ -108,12 +108,12 @@ class Repro:
 
     @property
     def title(self) -> str:
-        return (ast.get_docstring(self._module) or self.slug).splitlines()[0].rstrip(".")
+        return script.title(self.path, self.source)
 
     @property
     def sections(self) -> dict[str, str]:
         """The docstring's text under each heading."""
-        parts = re.split(rf"(?m)^({'|'.join(HEADINGS)}):", ast.get_docstring(self._module) or "")
+        parts = re.split(rf"(?m)^({'|'.join(HEADINGS)}):", script.docstring(self.source))
         return {heading: text.strip() for heading, text in zip(parts[1::2], parts[2::2], strict=True)}
 
     @cached_property

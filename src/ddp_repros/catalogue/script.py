@@ -1,13 +1,19 @@
 """A script's text and its PEP 723 block. Standard library only, so that `list` starts at once."""
 
+import ast
+import inspect
+import io
 import re
+import tokenize
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 
+KINDS = ("error", "crash", "hang", "silent")
 TABLE = re.compile(r"(?im)^#\s*\[+tool\.ddp[-_]?repros?\b")
 _BLOCK = re.compile(r"(?m)^# /// script[ \t]*\n((?:(?:#.*|[ \t]*)\n)*?)# ///[ \t]*$")
 
@@ -21,6 +27,24 @@ def catalogue_files() -> list[Path]:
 
 def slug(path: Path) -> str:
     return re.sub(r"(?i)^ddp\d+_", "", path.stem).replace("_", "-")
+
+
+def docstring(source: str) -> str:
+    """Without parsing the code that follows it."""
+    with suppress(tokenize.TokenError, SyntaxError, ValueError):
+        tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+        first = next(token for token in tokens if token.type not in (tokenize.COMMENT, tokenize.NL))
+        if first.type == tokenize.STRING and isinstance(text := ast.literal_eval(first.string), str):
+            return inspect.cleandoc(text)
+    return ""
+
+
+def title(path: Path, source: str) -> str:
+    return (docstring(source) or slug(path)).splitlines()[0].rstrip(".")
+
+
+def without_block(source: str) -> str:
+    return _BLOCK.sub("", source, count=1)
 
 
 def block(path: Path, source: str) -> dict[str, Any]:

@@ -4,12 +4,13 @@ import json
 import sys
 
 from ddp_repros.base.errors import UserError
-from ddp_repros.catalogue.repro import find
+from ddp_repros.catalogue.repro import Repro, find
 from ddp_repros.environments.environment import existing
 from ddp_repros.environments.uv import BuildError
 from ddp_repros.results.history import timeline_of
 from ddp_repros.results.redact import redact
-from ddp_repros.views import citation, recipe
+from ddp_repros.run.runfolder import latest_run_of
+from ddp_repros.views import citation, own_citation, recipe
 
 
 def _describe(python: str) -> str:
@@ -28,12 +29,23 @@ def _describe(python: str) -> str:
     return redact("\n".join(lines))
 
 
+def _of_own_script(script: Repro, short: bool, python: str | None) -> int:
+    if not (found := latest_run_of(script)):
+        raise UserError(f"{script.id} has no run to cite, as it is now: first `ddp-repros run {script.id}`")
+    request, cells = found
+    if short:
+        print(own_citation.short(script, cells))
+    else:
+        print(own_citation.long(script, cells, request.arguments, _describe(python) if python else None))
+    return 0
+
+
 def main(name: str, short: bool, python: str | None) -> int:
     if short and python:
         raise UserError("--short has no room for an environment; leave out --short or --python")
     repro = find(name)
     if not repro.header:
-        raise UserError(f"{name}: no [tool.ddp-repros] header, so it has no ID and no record to cite")
+        return _of_own_script(repro, short, python)
     timeline = timeline_of(repro)
     if short:
         print(citation.short(timeline))

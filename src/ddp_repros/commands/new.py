@@ -1,69 +1,27 @@
 """`new`."""
 
+import ast
 import re
+from pathlib import Path
 
+from ddp_repros.authoring import templates
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
-from ddp_repros.catalogue import matrix, script
-
-TEMPLATE = '''\
-# /// script
-# requires-python = "=={python}.*"
-# dependencies = ["torch=={torch}", "numpy"]
-#
-# [tool.uv]
-# exclude-newer = "{date}T00:00:00Z"
-#
-# [tool.ddp-repros]
-# id = "{id}"
-# kind = "error"
-# category = "library-bug"
-# library = "torch"
-# sources = []
-# signature = [{{ message = 'TODO: the distinctive words of the exception' }}]
-#
-# [tool.ddp-repros.fixes]
-# my-fix = "TODO: the change, in a sentence."
-# ///
-"""TODO: the title
-
-Symptom: TODO
-
-Cause: TODO
-
-Fix: TODO
-"""
-
-import argparse
-import os
-
-import torch
-import torch.distributed as dist
-from torch.nn.parallel import DistributedDataParallel
-
-parser = argparse.ArgumentParser()
-parser.add_argument("--fix", choices=["my-fix"])
-fix = parser.parse_args().fix
-
-rank, ranks, gpus = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), torch.cuda.device_count()
-device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % gpus) if gpus else torch.device("cpu")
-if gpus:
-    torch.cuda.set_device(device)
-dist.init_process_group("nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo")
-
-# TODO: make this healthy step fail, unless `fix` is set.
-model = torch.nn.Linear(1, 1, bias=False).to(device)
-ddp = DistributedDataParallel(model)
-ddp(torch.full((1,), rank + 1.0, device=device)).sum().backward()
-
-print(f"gradient: got={{model.weight.grad.item()}} right={{(ranks + 1) / 2}}")
-closing = dist.barrier(async_op=True)  # Held: gloo can deadlock at shutdown if its own thread frees this.
-closing.wait()
-dist.destroy_process_group()
-'''
+from ddp_repros.catalogue import matrix, repro, script
 
 
-def main(slug: str) -> None:
+def _source(path: Path) -> str:
+    found = repro.load(path)
+    if found.header:
+        raise UserError(f"--from {path}: it is a repro already, {found.id}")
+    try:
+        ast.parse(found.source)
+    except SyntaxError as error:
+        raise UserError(f"{path}:{error.lineno}: {error.msg}") from None
+    return found.source
+
+
+def main(slug: str, kind: str, origin: Path | None) -> None:
     if paths.root() == paths.PACKAGED:
         raise UserError("`new` adds a file to repros/: run it in a checkout")
     slug = slug.lower().replace("_", "-")
@@ -78,6 +36,7 @@ def main(slug: str) -> None:
     number = 1 + max((int(found[1]) for name in names if (found := re.match(r"(?i)ddp(\d+)", name))), default=0)
     stack, repro_id = matrix.load().newest, f"DDP{number:03}"
     path = paths.root() / "repros" / f"{repro_id.lower()}_{slug.replace('-', '_')}.py"
-    with path.open("x") as file:
-        file.write(TEMPLATE.format(id=repro_id, python=stack.python, torch=stack.pins["torch"], date=stack.date))
+    text = templates.text(repro_id, kind, stack, _source(origin) if origin else None)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(text)
     print(paths.from_here(path))

@@ -1,8 +1,12 @@
 """`run`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from json import dumps
 
+from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue.repro import select
+from ddp_repros.commands.filters import Filters
 from ddp_repros.plan.choice import Choice
 from ddp_repros.plan.request import Options
 from ddp_repros.results.cell import as_json
@@ -14,6 +18,17 @@ from ddp_repros.run.slurm.submission import Cluster
 from ddp_repros.views import forecast, summary
 from ddp_repros.views.progress import Lines
 from ddp_repros.views.terminal import say
+
+
+def narrowed(choice: Choice, names: Sequence[str], filters: Filters) -> Choice:
+    """`names` are those that were typed. With no stack chosen, --fails-on's is meant, or else the newest."""
+    matching = {entry.id for entry in filters.entries()}
+    kept = [repro.name for repro in select(names) if repro.id in matching]
+    if not kept:
+        raise UserError("no repro matches; `ddp-repros list` takes the same filters")
+    if filters.fails_on and not (choice.stacks or choice.groups or choice.python):
+        choice = replace(choice, stacks=[filters.fails_on])
+    return replace(choice, names=kept, by_repro=False)
 
 
 def dry_run(choice: Choice, options: Options, workers: int | None, json: bool) -> int:

@@ -9,6 +9,7 @@ from ddp_repros.catalogue.repro import Repro, find
 from ddp_repros.results import record
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.staleness import why_stale
+from ddp_repros.views import citation
 from ddp_repros.views.table import entry, spread
 
 
@@ -44,4 +45,6 @@ def main(name: str) -> None:
     lines += [f"{heading}: {text}\n" for heading, text in repro.sections.items()]
     lines += [f"  {name}: {fix.summary}{'' if fix.helps else ' (no help)'}" for name, fix in repro.fixes.items()]
     lines += [f"Source: {source}" for source in header.sources]
+    if state := citation.upstream(header, link=str):
+        lines.append(f"Upstream: {state}")
     print("\n".join([*lines, *_recorded(repro)]))

@@ -107,6 +107,16 @@ def _comparable(request: Request) -> Request:
     return request.replace(gpus=tuple(gpu.replace(places=1) for gpu in request.gpus))
 
 
+def latest_run_of(script: Repro) -> tuple[Request, list[Cell]] | None:
+    """The latest that ran a user's script as it is now, under whichever name."""
+    for file in sorted(paths.runs().glob("*/cells.json"), reverse=True):
+        with suppress(UserError, OSError, ValueError):
+            same = (cell for cell in read_cells(file) if cell.digest.partition("+")[0] == script.digest)
+            if cells := [cell for cell in same if not cell.unrun]:
+                return RunFolder(file.parent).request, cells
+    return None
+
+
 def new_name() -> str:
     return f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
 

@@ -1,7 +1,8 @@
 """What the record says of one repro, in Markdown: for a bug report, a comment and the repro's page."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from ddp_repros.catalogue.header import Header
 from ddp_repros.plan.key import Setting
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.history import Point, Timeline, outcome, reason
@@ -19,6 +20,17 @@ def nature(timeline: Timeline) -> str:
     return _MEANINGS[timeline.header.category].format(timeline.header.library)
 
 
+def upstream(header: Header, link: Callable[[str], str] = address) -> str:
+    """Nothing where the header does not say."""
+    state = header.upstream
+    parts = [f"reported in {link(state.report)}"] if state.report else []
+    if header.is_unreported:
+        parts.append("no report is known")
+    if state.fixed_by:
+        parts.append(f"fixed by {link(state.fixed_by)}")
+    return "; ".join(parts)
+
+
 def description(timeline: Timeline) -> Iterator[str]:
     header = timeline.header
     yield f"{nature(timeline)} Kind: {header.kind}."
@@ -28,6 +40,8 @@ def description(timeline: Timeline) -> Iterator[str]:
         yield f"**To tell it from other causes:** {inline(header.decide)}"
     if header.sources:
         yield f"**Reports:** {', '.join(map(address, header.sources))}"
+    if state := upstream(header):
+        yield f"**Upstream:** {state}"
 
 
 def reproduction(timeline: Timeline, recipe: Recipe | None) -> Iterator[str]:
@@ -111,4 +125,9 @@ def long(timeline: Timeline, recipe: Recipe | None, environment: str | None) -> 
 def short(timeline: Timeline) -> str:
     repro, worked = timeline.repro, [f"`{tally.name}`" for tally in timeline.tallies if tally.worked]
     lead = f"ddp-repros {repro.id} ({timeline.category}, {timeline.header.library}): {inline(repro.title)}."
-    return " ".join([lead, *verdicts(timeline), *([f"Fixes that worked: {', '.join(worked)}."] if worked else [])])
+    sentences = [lead, *verdicts(timeline)]
+    if worked:
+        sentences.append(f"Fixes that worked: {', '.join(worked)}.")
+    if state := upstream(timeline.header):
+        sentences.append(f"Upstream: {state}.")
+    return " ".join(sentences)

@@ -18,7 +18,7 @@ from ddp_repros.plan.key import Setting
 from ddp_repros.results.cell import Cell
 from ddp_repros.results.history import Timeline, counts, outcome, reason, timeline_of
 from ddp_repros.views import citation, recipe
-from ddp_repros.views.markdown import blocks, bullets, inline, table
+from ddp_repros.views.markdown import blocks, bullets, fenced, inline, table
 
 COMMAND = "python -m ddp_repros.views.pages"
 FOUNDING = ("DDP001", "DDP002", "DDP003", "DDP004", "DDP005")
@@ -64,7 +64,8 @@ def _index(timelines: Sequence[Timeline]) -> Iterator[str]:
     yield from ("# Repros", counts(timelines))
     yield (
         "The last two columns count the stacks on which a repro fails, of those on which it fails or passes. "
-        "Each page has the rest, with the cause of every error and skip."
+        "Each page has the rest, with the cause of every error and skip. "
+        "[Some library bugs](unreported.md) have no known report."
     )
     rows = (
         [
@@ -76,6 +77,19 @@ def _index(timelines: Sequence[Timeline]) -> Iterator[str]:
         for each in timelines
     )
     yield table(["ID", "failure", "library", "category", "kind", "CPU", "CUDA"], rows)
+
+
+def _unreported(timelines: Sequence[Timeline], newest: Stack) -> Iterator[str]:
+    yield "# Library bugs with no known report"
+    yield (
+        f"These fail on the newest stack, `{newest.name}`, and no report of them is known. Search the library's issues "
+        "once more before you file one, and then put its address into the repro's `upstream`."
+    )
+    for each in timelines:
+        if each.header.is_unreported and any(cell.stack == newest.name for cell in each.failures):
+            yield f"## [{each.repro.id}]({each.repro.id}.md) ({each.header.library}): {inline(each.repro.title)}"
+            text = citation.long(each, recipe.choose(each), None)
+            yield from ("<details><summary>The citation, to paste</summary>", fenced(text, "markdown"), "</details>")
 
 
 def _founding(timelines: Sequence[Timeline], stacks: Sequence[Stack]) -> Iterator[str]:
@@ -109,7 +123,8 @@ def generate(root: Path) -> dict[Path, str | None]:
     timelines = [timeline_of(repro) for repro in catalogue()]
     pages = {f"{each.repro.id}.md": _page(each) for each in timelines}
     files: dict[Path, str | None] = {path: None for path in folder.glob("DDP*.md") if _NOTICE in read_source(path)}
-    for name, parts in (pages | {"README.md": _index(timelines)}).items():
+    pages |= {"README.md": _index(timelines), "unreported.md": _unreported(timelines, known.newest)}
+    for name, parts in pages.items():
         files[folder / name] = blocks([_NOTICE, *parts]) + "\n"
     summary = blocks(_founding(timelines, known.select(groups=["founding"])))
     files[readme], found = _TABLE.subn(lambda match: blocks([match[1], summary, match[2]]), read_source(readme))

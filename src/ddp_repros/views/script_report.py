@@ -18,7 +18,6 @@ from ddp_repros.results.redact import plain
 from ddp_repros.views import findings, table
 
 OUTPUT_LINES, OUTPUTS, MATCHES = 8, 8, 3
-_VERBS = {"pass": "passes", "fail": "fails", "error": "could not be judged", "skip": "was skipped"}
 
 
 def _outputs(logs: Path) -> dict[str, str]:
@@ -63,7 +62,7 @@ def of_cell(cell: Cell, logs: Path) -> str:
     logs = logs / "torchrun" if (logs / "torchrun").is_dir() else logs
     watched = folder.judge(logs / TRACES) if (logs / TRACES).is_dir() else None
     is_a_finding = watched is not None and any(cell.manner == finding.check for finding in watched.findings)
-    heading = f"{cell.repro} {_VERBS[cell.outcome]} on {cell.stack} ({table.spread(cell)}):"
+    heading = f"{cell.repro} {table.VERBS[cell.outcome]} on {cell.stack} ({table.spread(cell)}):"
     parts = [heading if is_a_finding else f"{heading}\n{indent(cell.evidence, '  ')}"]
     if cell.disagreement:
         parts.append(f"That is under torchrun. Forked by the warm launcher, it gave {cell.disagreement}.")

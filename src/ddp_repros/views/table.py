@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from ddp_repros.catalogue.repro import Repro
 from ddp_repros.results.cell import Cell
 
+VERBS = {"pass": "passes", "fail": "fails", "error": "could not be judged", "skip": "was skipped"}
+
 
 def spread(cell: Cell) -> str:
     """Its ranks and backend, and where that is not plain, how they were spread."""

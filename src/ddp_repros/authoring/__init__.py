@@ -1,0 +1,1 @@
+"""Adding a repro: a file to start from, and what is still amiss with it."""
