@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = []
+# upstream = { reported = false }
 # needs = { ranks = 1, max-ranks = 2, timeout = 300, compiler = { cpu = "torch>=2.1", cuda = "torch>=2.1" } }
 # signature = [
 #   { device = "cpu", signal = "SIGSEGV", frame = ' in call\n.*_dynamo/backends/distributed\.py", line \d+ in run_node' },

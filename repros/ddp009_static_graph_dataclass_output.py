@@ -12,6 +12,7 @@
 # library = "torch"
 # watch = ["unequal-gradients"]
 # sources = ["https://github.com/huggingface/transformers/issues/25357"]
+# upstream = { report = "https://github.com/pytorch/pytorch/pull/93125" }
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [{ wrong = "got == [rank + 1] * 3" }]
 # explained = [

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/58111"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/58111", fixed-by = "https://github.com/pytorch/pytorch/pull/103938" }
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'Your training graph has changed in this iteration' }]
 # decide = "Does a step call the wrapper more than once before its backward, with the same parameters used in every step?"

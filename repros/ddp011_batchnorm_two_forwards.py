@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/175024", "https://github.com/pytorch/pytorch/issues/22095"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/175024" }
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'one of the variables needed for gradient computation has been modified by an inplace operation' }]
 # decide = "Does the model hold BatchNorm and run twice before one backward, and is the error gone with broadcast_buffers=False?"

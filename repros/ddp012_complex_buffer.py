@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/99652", "https://github.com/pytorch/pytorch/issues/80080"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/156632" }
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [
 #   { message = 'Invalid scalar type', frame = '_sync_module_states' },

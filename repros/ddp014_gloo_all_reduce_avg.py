@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/149781"]
+# upstream = { fixed-by = "https://github.com/pytorch/pytorch/pull/149781" }
 # needs = { device = "cpu", max-ranks = 8 }
 # signature = [{ message = 'Cannot use ReduceOp\.AVG with Gloo' }]
 #

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/162338"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/162338" }
 # needs = { device = "cpu", max-ranks = 8 }
 # signature = [{ wrong = "close(got, right * ranks)" }]
 # explained = [

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/158903"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/74809", fixed-by = "https://github.com/pytorch/pytorch/pull/158903" }
 # needs = { device = "cpu" }
 # signature = [{ wrong = "got == [[0, 1, 2], [10, 11, 12]]" }]
 #

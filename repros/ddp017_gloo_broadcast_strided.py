@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/192920"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/192920" }
 # needs = { device = "cpu" }
 # signature = [{ wrong = "rank == 1 and got == [[0, 1], [2, 13], [14, 15]]" }]
 #

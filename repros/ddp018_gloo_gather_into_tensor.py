@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/104681", "https://github.com/pytorch/pytorch/issues/178844"]
+# upstream = { reported = false }
 # needs = { device = "cpu", max-ranks = 8 }
 # signature = [{ message = 'no support for _allgather_base in Gloo process group' }]
 # in-logs = [{ message = 'does not support _allgather_base', decide = "Is the backend gloo?" }]

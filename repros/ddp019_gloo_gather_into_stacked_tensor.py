@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/178844"]
+# upstream = { report = "https://github.com/pytorch/pytorch/pull/178844" }
 # needs = { device = "cpu", max-ranks = 8 }
 # signature = [{ message = 'ProcessGroupGloo::allgather: invalid tensor size at index 0', frame = 'all_gather_into_tensor' }]
 # explained = [

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/88245"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/88245", fixed-by = "https://github.com/pytorch/pytorch/pull/165435" }
 # needs = { device = "cpu", max-ranks = 8 }
 # signature = [{ message = 'gloo does not support alltoall' }, { message = 'Backend gloodoes not support alltoall' }]
 # in-logs = [{ message = 'does not support alltoall', decide = "Is the backend gloo, and the call the list form of all_to_all?" }]

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/104674"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/104674" }
 # needs = { min-ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'DDPOptimizer backend: Found a higher order op in the graph' }]
 #

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/196227"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/196227" }
 # needs = { min-ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = "'float' object has no attribute 'meta'" }]
 # decide = "Is the error gone with torch._dynamo.config.optimize_ddp = False?"

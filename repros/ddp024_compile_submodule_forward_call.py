@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/130840"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/130840" }
 # needs = { min-ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = "object has no attribute 'requires_grad'", frame = '_dynamo/backends/distributed\.py' }]
 # decide = "Is the object in the message a module whose .forward the model calls directly?"

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/120601", "https://github.com/pytorch/pytorch/issues/126179"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/120601" }
 # needs = { launcher = "torchrun", args = ["--logs", "runs"], ranks = 1, max-ranks = 8, gpus = 1 }
 # signature = [{ message = 'error: ambiguous option: --\S+ could match --' }]
 # decide = "Does the error come from the launcher, under its usage text, and not from your script?"

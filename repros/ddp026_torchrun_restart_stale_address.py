@@ -11,7 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/135712", "https://github.com/pytorch/pytorch/issues/167288"]
-# needs = { launcher = "torchrun", launcher-args = ["--max_restarts=1"], timeout = 240 }
+# needs = { launcher-args = ["--max_restarts=1"], timeout = 240 }
 # signature = [
 #   { message = 'Gloo connectFullMesh failed' },
 #   { device = "cuda", message = 'nccl(Remote|System)Error.*(socket|ncclOsSocket)(Start|Poll)Connect' },

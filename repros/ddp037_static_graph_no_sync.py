@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "torch"
 # sources = ["https://github.com/pytorch/pytorch/issues/143580", "https://github.com/pytorch/pytorch/issues/187732"]
+# upstream = { report = "https://github.com/pytorch/pytorch/issues/143580" }
 # needs = { max-ranks = 8, gpus = 1 }
 # signature = [
 #   { message = 'expect_autograd_hooks_ INTERNAL ASSERT FAILED' },

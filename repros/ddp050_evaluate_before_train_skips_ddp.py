@@ -12,6 +12,7 @@
 # library = "accelerate"
 # watch = ["no-wrapper"]
 # sources = ["https://github.com/huggingface/accelerate/issues/3977"]
+# upstream = { reported = false }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "not got[0] and close(min(got[1:]), 1) and close(max(got[1:]), ranks) and close(sum(got[1:]), sum(right[1:]))" }]
 #

@@ -12,6 +12,7 @@
 # library = "transformers"
 # watch = ["unreduced-step"]
 # sources = ["https://github.com/huggingface/transformers/issues/34645"]
+# upstream = { fixed-by = "https://github.com/huggingface/transformers/pull/34645" }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "close(min(got), 1) and close(max(got), ranks) and close(sum(got), sum(right))" }]
 #

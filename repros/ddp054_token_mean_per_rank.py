@@ -14,6 +14,7 @@
 #   "https://github.com/huggingface/transformers/issues/34242",
 #   "https://github.com/huggingface/transformers/issues/39395",
 # ]
+# upstream = { report = "https://github.com/huggingface/transformers/issues/34242", fixed-by = "https://github.com/huggingface/transformers/pull/39395" }
 # needs = { packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "close(got[0], right[0] * 6 / 11) and close(got[1], right[1] * 6)" }]
 #

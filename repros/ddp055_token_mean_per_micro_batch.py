@@ -14,6 +14,7 @@
 #   "https://github.com/huggingface/trl/issues/2175",
 #   "https://github.com/huggingface/transformers/issues/34191",
 # ]
+# upstream = { report = "https://github.com/huggingface/transformers/issues/24725", fixed-by = "https://github.com/huggingface/transformers/pull/34191" }
 # needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "close(got[0], right[0] * 6 / 11) and close(got[1], right[1] * 6)" }]
 #

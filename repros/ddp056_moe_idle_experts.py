@@ -14,6 +14,7 @@
 #   "https://github.com/huggingface/transformers/issues/32429",
 #   "https://github.com/hiyouga/LlamaFactory/issues/9628",
 # ]
+# upstream = { reported = false }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ message = 'Expected to have finished reduction in the prior iteration' }]
 # decide = "The model is a mixture of experts, and the parameters that TORCH_DISTRIBUTED_DEBUG=DETAIL lists as having no gradient all belong to experts."

@@ -15,6 +15,7 @@
 #   "https://github.com/huggingface/transformers/issues/26334",
 #   "https://github.com/huggingface/transformers/issues/42489",
 # ]
+# upstream = { report = "https://github.com/huggingface/transformers/issues/42489" }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers", "peft"] }
 # signature = [
 #   { message = 'element 0 of tensors does not require grad and does not have a grad_fn' },

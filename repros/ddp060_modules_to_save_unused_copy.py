@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "peft"
 # sources = ["https://github.com/huggingface/peft/issues/899"]
+# upstream = { report = "https://github.com/huggingface/peft/issues/899" }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers", "peft"] }
 # signature = [{ message = 'Expected to have finished reduction in the prior iteration' }]
 # decide = "A parameter of the peft model has original_module in its name and requires_grad=True."

@@ -14,6 +14,7 @@
 #   "https://github.com/huggingface/transformers/issues/33420",
 #   "https://github.com/huggingface/transformers/issues/38130",
 # ]
+# upstream = { report = "https://github.com/huggingface/transformers/issues/33420" }
 # needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers", "peft"] }
 # signature = [{ wrong = "got == None" }]
 # decide = "Is the model a PeftModel, and is trainer.label_names empty?"

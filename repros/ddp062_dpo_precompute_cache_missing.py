@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "trl"
 # sources = ["https://github.com/huggingface/trl/issues/6291"]
+# upstream = { reported = false }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers", "trl"], compiler = { cuda = "trl>=1.15" } }
 # signature = [{ message = 'FileNotFoundError: .*Failed to open local file', frame = '_precompute_ref_logps' }]
 #

@@ -12,6 +12,7 @@
 # library = "trl"
 # watch = ["unlike-calls"]
 # sources = ["https://github.com/huggingface/trl/issues/7310"]
+# upstream = { report = "https://github.com/huggingface/trl/issues/7310" }
 # needs = { packages = ["accelerate", "transformers", "trl"], compiler = { cuda = "trl>=1.15" } }
 # signature = [{ wrong = "close(got, 50.5)" }]
 # in-logs = [{ hang = 'grpo_trainer', decide = "Do the reward functions call log_metric with other names on some ranks?" }]

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "trl"
 # sources = ["https://github.com/huggingface/trl/issues/2375"]
+# upstream = { report = "https://github.com/huggingface/trl/issues/2375" }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers", "trl"] }
 # signature = [{ message = "'DistributedDataParallel' object has no attribute 'policy'", frame = 'save_model' }]
 # in-logs = [{ message = 'Some tensors share memory|DataParallel. object has no attribute', context = 'ppo_trainer', decide = "Is it raised by PPOTrainer.save_model, on several ranks only?" }]

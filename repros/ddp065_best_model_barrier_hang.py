@@ -15,6 +15,7 @@
 #     "https://github.com/huggingface/transformers/issues/40923",
 #     "https://github.com/huggingface/transformers/issues/37025",
 # ]
+# upstream = { fixed-by = "https://github.com/huggingface/transformers/pull/40923" }
 # needs = { packages = ["accelerate", "transformers"] }
 # signature = [
 #     { device = "cpu", hang = ['_inner_training_loop[^\n]*\s+dist\.barrier\(\)', 'in store_flos'] },

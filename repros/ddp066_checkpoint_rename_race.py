@@ -14,6 +14,7 @@
 #     "https://github.com/huggingface/transformers/issues/27925",
 #     "https://github.com/huggingface/transformers/issues/28015",
 # ]
+# upstream = { report = "https://github.com/huggingface/transformers/issues/27925", fixed-by = "https://github.com/huggingface/transformers/pull/28009" }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [
 #     { message = '(No such file or directory|Directory not empty): [^\n]*tmp-checkpoint-\d+' },

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "transformers"
 # sources = ["https://github.com/huggingface/transformers/issues/34631"]
+# upstream = { report = "https://github.com/huggingface/transformers/issues/34631", fixed-by = "https://github.com/huggingface/transformers/pull/34632" }
 # needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ message = 'Weights only load failed.*numpy', frame = '_load_rng_state' }]
 # decide = "The traceback passes through Trainer._load_rng_state: the file being read is the checkpoint's rng_state."

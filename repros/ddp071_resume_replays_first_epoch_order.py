@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "transformers"
 # sources = ["https://github.com/huggingface/transformers/issues/40691"]
+# upstream = { fixed-by = "https://github.com/huggingface/transformers/pull/40691" }
 # needs = { max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "got == [3, 4] and right == [7, 8]" }]
 #

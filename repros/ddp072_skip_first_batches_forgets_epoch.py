@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "accelerate"
 # sources = ["https://github.com/huggingface/accelerate/issues/4071"]
+# upstream = { fixed-by = "https://github.com/huggingface/accelerate/pull/4071" }
 # needs = { max-ranks = 8, packages = ["accelerate"] }
 # signature = [{ wrong = "got == [3, 4] and right == [7, 8]" }]
 #

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "accelerate"
 # sources = ["https://github.com/huggingface/accelerate/issues/3967"]
+# upstream = { report = "https://github.com/huggingface/accelerate/issues/3967", fixed-by = "https://github.com/huggingface/accelerate/pull/3977" }
 # needs = { max-ranks = 8, packages = ["accelerate"] }
 # signature = [{ wrong = "got == ['module.module.weight']" }]
 # decide = "Does accelerator.prepare get the same model twice?"

@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "accelerate"
 # sources = ["https://github.com/huggingface/accelerate/issues/3967"]
+# upstream = { report = "https://github.com/huggingface/accelerate/issues/3967" }
 # needs = { max-ranks = 8, packages = ["accelerate"] }
 # signature = [{ wrong = "got == 2 * right" }]
 #

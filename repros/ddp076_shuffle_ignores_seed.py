@@ -14,6 +14,7 @@
 #     "https://github.com/huggingface/accelerate/issues/3398",
 #     "https://github.com/huggingface/accelerate/issues/3459",
 # ]
+# upstream = { report = "https://github.com/huggingface/accelerate/issues/3398", fixed-by = "https://github.com/huggingface/accelerate/pull/3459" }
 # needs = { max-ranks = 8, packages = ["accelerate"] }
 # signature = [{ wrong = "got == 1" }]
 #

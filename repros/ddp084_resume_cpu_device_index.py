@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "transformers"
 # sources = []
+# upstream = { reported = false }
 # needs = { device = "cpu", max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ message = "don't know how to restore data location of .*tagged with cpu:[0-9]" }]
 #

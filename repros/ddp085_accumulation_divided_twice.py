@@ -11,6 +11,7 @@
 # category = "library-bug"
 # library = "transformers"
 # sources = []
+# upstream = { reported = false }
 # needs = { min-ranks = 1, max-ranks = 8, packages = ["accelerate", "transformers"] }
 # signature = [{ wrong = "close(min(got), right[0] / 4) and close(max(got), right[0] / 4)" }]
 #
