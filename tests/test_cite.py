@@ -147,7 +147,7 @@ def test_a_fix_counts_only_where_the_repro_failed_in_the_same_setting(cite, proj
     text = cite()
     assert "Mend it. Worked in 1 of 2 failing runs (CPU). Not on torch-2.4" in text
     assert "Pray. Did not help" in text
-    assert cite(short=True).endswith("Fixes that worked: `mend`.\n")
+    assert cite(short=True).endswith("Fixes that worked: `mend`. Upstream: no report is known.\n")
 
 
 def test_the_short_form_is_one_line_that_keeps_settings_labels_and_counts(cite, project):
@@ -222,7 +222,7 @@ def test_wrong_calls_name_their_cause(cite, project, tmp_path):
     venv.create(tmp_path / "bare")
     for arguments, message in [
         ({"name": "DDP009"}, "did you mean DDP001"),
-        ({"name": str(tmp_path / "mine.py")}, "no record to cite"),
+        ({"name": str(tmp_path / "mine.py")}, "no run to cite"),
         ({"python": "/no/such/python"}, "no such Python"),
         ({"python": str(tmp_path / "bare")}, "torch is not installed"),
         ({"python": sys.executable, "short": True}, "--short"),

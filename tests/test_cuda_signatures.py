@@ -112,7 +112,8 @@ def test_a_lost_assertion_counts_only_on_cuda():
     assert verdict("DDP037", raised(LOST, BACKWARD), "2.1.2", "cpu").outcome == "error"
 
 
-HANGS = [each.id for each in repro.catalogue() if each.header.kind == "hang" and each.needs.backend != "gloo"]
+ON_NCCL = [each for each in repro.catalogue() if each.needs.backend != "gloo" and each.needs.device != "cpu"]
+HANGS = [each.id for each in ON_NCCL if each.header.kind == "hang"]
 REPORTS = [
     f"[Rank 0] {WATCHDOG}WorkNCCL(SeqNum=9, OpType=ALLREDUCE, Timeout(ms)=60000) ran for 60011 milliseconds",
     f"RuntimeError: {TIMED_OUT}",
@@ -131,7 +132,9 @@ def stuck_at(name, statement, output):
 @pytest.mark.parametrize("name", HANGS)
 @pytest.mark.parametrize("report", REPORTS, ids=["earlier backend", "raised", "raised and aborted", "aborted"])
 def test_each_watchdogs_report_proves_each_hang(name, report):
-    assert verdict(name, stuck_at(name, "dist.barrier()", report)).outcome == "fail"
+    source = repro.find(name).source
+    statement = "dist.barrier()" if "dist.barrier()" in source else "parser = argparse.ArgumentParser()"
+    assert verdict(name, stuck_at(name, statement, report)).outcome == "fail"
 
 
 def test_a_hang_elsewhere_in_the_script_is_not_the_documented_one():

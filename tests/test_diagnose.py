@@ -132,7 +132,9 @@ def test_a_loosened_pattern_finds_its_text_and_no_other(pattern, text):
 
 @pytest.mark.parametrize("text", ["ntimeError: Expected to ma", "Parameter 3 has been marked as rea\ndy twice", TWICE])
 def test_a_fragment_or_a_shared_symptom_is_possible(shipped, text):
-    assert diagnose(text, shipped)[0] == ("reentrant-checkpoint-lora", "possible")
+    causes = ["parameter-used-only-in-loss", "reentrant-checkpoint-lora"]
+    assert ("reentrant-checkpoint-lora", "possible") in (found := diagnose(text, shipped))
+    assert all(slug in causes and confidence == "possible" for slug, confidence in found[:2])
 
 
 def test_a_cut_distinctive_message_is_only_possible(shipped):
@@ -180,13 +182,15 @@ def test_boilerplate_and_lookalikes_match_nothing(shipped, text):
 def test_a_timeout_is_possibly_any_hang_with_the_named_collective_first(shipped):
     found = diagnose(TIMEOUT.format("BROADCAST") + LAUNCHER.format(-6), shipped)
     assert found[0] == ("rank0-eval-with-buffers", "possible")
-    assert sorted(found) == sorted((each.slug, "possible") for each in shipped if each.header.kind == "hang")
+    hangs = [each.slug for each in shipped if each.header.kind == "hang"]
+    assert sorted(found) == sorted((slug, "possible") for slug in [*hangs, "slow-rank-times-out"])
 
 
 @pytest.mark.parametrize(
     ("text", "slug"),
     [
         ("Saving current state to out\n" + TIMEOUT.format("ALLREDUCE"), "save-state-on-main-only"),
+        ("Uploading the run's files\n" + TIMEOUT.format("ALLREDUCE"), "slow-rank-times-out"),
         ("Early stopping at epoch 4\n" + TIMEOUT.format("ALLREDUCE"), "early-stop-on-local-metric"),
         ("loss is nan, skipping\n" + TIMEOUT.format("ALLREDUCE"), "one-rank-skips-backward"),
         (TIMEOUT.format("_ALLGATHER_BASE, NumelIn=12, NumelOut=24"), "all-gather-uneven-sizes"),

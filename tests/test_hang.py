@@ -44,6 +44,15 @@ if rank: thread(Relay().later)
 dist.recv(x, 1 - rank)
 if not rank: dist.send(x, 1)
 """,
+    "a loop will free a callback": """
+gate = torch.futures.Future()
+def later():
+    for _ in range(20): time.sleep(0.2)
+    gate.set_result(1)
+thread(later)
+if rank: time.sleep(0.5)
+dist.all_reduce(x, async_op=True).get_future().then(lambda _: gate.wait()).wait()
+""",
     "its own timeout": """
 control = dist.new_group(timeout=timedelta(seconds=4))
 try:

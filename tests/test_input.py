@@ -133,7 +133,7 @@ def test_the_digest_follows_code_and_signature_but_not_prose(project):
         (["check", "numpy==2"], "unknown package"),
         (["check", "torch=2"], "neither a requirement"),
         pytest.param(["check", "torch==2.7.5"], "nearest: 2.7.1, 2.8.0", marks=pytest.mark.index),
-        (["run", "--", "accelerate", "launch", "x.py"], "none is named.* `watch`"),
+        (["run", "--", "accelerate", "launch", "x.py"], "none is named.* `ddp-repros watch"),
         (["run", ".ci/run"], "not a Python script"),
         (["run", "DDP900", "--launcher", "python"], "DDP900 is a repro"),
         (["bisect", "DDP900", "--package", "torch", "--from", "2.3", "--to", "2.1"], "must be older"),

@@ -1,5 +1,6 @@
 """Several real torchrun agents on loopback."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -35,11 +36,12 @@ def column(ranks, name):
 def test_nodes_are_agents_in_folders_of_their_own_and_the_warm_launcher_gives_the_same(cli, project, tmp_path):
     scripts.write(project, 901, LOOK, extra="needs = { max-ranks = 8 }")
     (cell,), real = look(cli, tmp_path / "real", "--nodes", 2, "--ranks", 3, "--record")
-    assert (cell["nodes"], cell["ranks"], cell["launcher"]) == (2, 3, "torchrun")
+    assert (cell["nodes"], cell["ranks"], cell["launcher"]) == (2, 3, "warm-torchrun")
     assert (column(real, "GROUP_RANK"), column(real, "LOCAL_RANK")) == (["0", "0", "1"], ["0", "1", "0"])
     _, warm = look(cli, tmp_path / "warm", "--nodes", 2, "--ranks", 3, "--launcher", "warm")
-    assert all(column(real, name) == column(warm, name) for name in NAMES.split())
-    for ranks, name in [(real, "agent"), (real, "cwd"), (real, "tmp"), (warm, "cwd"), (warm, "tmp")]:
+    _, cold = look(cli, tmp_path / "cold", "--nodes", 2, "--ranks", 3, "--launcher", "torchrun")
+    assert all(column(real, name) == column(warm, name) == column(cold, name) for name in NAMES.split())
+    for ranks, name in [(cold, "agent"), *itertools.product([real, warm, cold], ["cwd", "tmp"])]:
         first, second, third = column(ranks, name)
         assert first == second != third
     look(cli, tmp_path / "one", "--ranks", 3, "--record")

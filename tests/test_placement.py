@@ -110,11 +110,13 @@ def skipped(gpus):
 
 def test_one_gpu_skips_only_the_faults_that_need_two():
     assert skipped(box(2)) == set()
-    assert skipped(box(1)) == {"DDP044/own-gpu", "DDP048", "DDP048/map-location", "DDP049", "DDP049/set-device"}
+    assert {name[:6] for name in skipped(box(1))} == {"DDP044", "DDP048", "DDP049", "DDP101", "DDP115"}
+    assert "DDP044" not in skipped(box(1))
 
 
 def test_exclusive_gpus_skip_the_repros_that_put_two_processes_on_one():
-    assert {name[:6] for name in skipped(box(2, exclusive=True))} == {"DDP044", "DDP045", "DDP048", "DDP049"}
+    expected = {"DDP044", "DDP045", "DDP048", "DDP049", "DDP177"}
+    assert {name[:6] for name in skipped(box(2, exclusive=True))} == expected
 
 
 def test_a_fix_that_changes_the_backend_says_so_and_stays_beside_its_failure():

@@ -172,3 +172,16 @@ def test_with_no_stack_named_it_gets_the_newest_that_its_pins_allow(cli, project
 )
 def test_which_scripts_start_their_own_ranks(source, expected):
     assert starts_own_ranks(dedent(source)) == expected
+
+
+@pytest.mark.stack
+def test_its_latest_run_can_be_cited_until_it_changes(cli, run, tmp_path):
+    script = scripts.plain(tmp_path / "job.py", f"KEY = 'hf_{'a' * 34}'\nraise ValueError('``` @someone')")
+    assert "first `ddp-repros run job.py`" in cli("cite", "job.py", cwd=tmp_path).stderr
+    run("job.py", "--launcher", "warm", "--no-confirm", "--", "--rate", "a b")
+    text = cli("cite", script).stdout
+    assert "torchrun --nproc_per_node=2 job.py --rate 'a b'" in text and "torch: 2.0.1" in text
+    assert "````python\n" in text and "hf_aaa" not in text and str(tmp_path) not in text
+    assert cli("cite", script, "--short").stdout.startswith("`job.py` fails with torch 2.0.1")
+    script.write_text(script.read_text() + "pass")
+    assert cli("cite", script).returncode == 2

@@ -83,6 +83,10 @@ def _message(log: Log, index: int, start: int) -> str:
     return shorten(f"{doubled[1]}: {doubled[2]}" if doubled else text)
 
 
+def tells_of_a_timeout(text: str) -> bool:
+    return bool(_TIMEOUT.search(text))
+
+
 def traceback_start(log: Log, index: int) -> int | None:
     """The line on which the traceback of this message begins, if the log has it."""
     earlier = range(index, max(index - 400, -1), -1)

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from ddp_repros.catalogue.header import Header, Signature, Wording
 from ddp_repros.catalogue.repro import Repro
-from ddp_repros.diagnosis.failure import Failure, is_aftermath, traceback_start
+from ddp_repros.diagnosis.failure import Failure, is_aftermath, tells_of_a_timeout, traceback_start
 from ddp_repros.diagnosis.log import Log, Quote
 from ddp_repros.diagnosis.loose import phrases, squeeze
 
@@ -116,8 +116,14 @@ def _hints(log: Log, header: Header) -> list[Wording]:
 
 
 def _clues(log: Log, header: Header, first: Failure | None) -> Iterator[Clue | None]:
+    # Every hang ends in a timeout's words too, so they count for no more than a hang does.
+    is_a_timeout = any(tells_of_a_timeout(each.message or "") for each in header.signature)
+    if is_a_timeout and first and first.kind == "hang":
+        for signature in header.signature:
+            found = (log.find(pattern) for pattern in (signature.message, signature.frame) if pattern)
+            yield Clue(Strength.SYMPTOM, first.quote, sum(map(bool, found)))
     for signature in header.signature:
-        if signature.message:
+        if signature.message and not is_a_timeout:
             yield _by_message(log, header, signature.message, signature.frame)
         if first:
             yield _by_ending(log, signature, first)
