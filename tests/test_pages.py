@@ -48,7 +48,7 @@ def test_the_page_of_a_removed_repro_goes_and_other_files_stay(project, script):
     (folder / "DDP-notes.md").write_text("mine")
     gone.path.unlink()
     update(check=False)
-    assert {path.name for path in folder.iterdir()} == {"README.md", "DDP001.md", "DDP-notes.md"}
+    assert {path.name for path in folder.iterdir()} == {"README.md", "unreported.md", "DDP001.md", "DDP-notes.md"}
 
 
 def test_the_readme_has_the_founding_repros_and_stacks_and_counts_the_rest(project, script):
