@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ddp_repros.catalogue import script
 from ddp_repros.catalogue.matrix import Stack
+from ddp_repros.catalogue.repro import Repro
 
 _HEAD = '''\
 # /// script
@@ -94,20 +95,19 @@ _KINDS = {
 }
 
 
-def _code_of(source: str) -> str:
+def _code_of(origin: Repro) -> str:
     """A user's script, whose own block and first line would clash with the header. Its docstring becomes comments."""
-    lines, tree = source.splitlines(keepends=True), ast.parse(source)
-    if ast.get_docstring(tree) is not None:
-        own = tree.body[0]
-        prose = (ast.get_docstring(tree) or "").splitlines()
+    lines = origin.source.splitlines(keepends=True)
+    if (docstring := ast.get_docstring(origin.tree)) is not None:
+        own, prose = origin.tree.body[0], docstring.splitlines()
         lines[own.lineno - 1 : own.end_lineno] = [f"# {line}".rstrip() + "\n" for line in prose]
     if lines and lines[0].startswith("#!"):
         del lines[0]
     return script.without_block("".join(lines)).strip("\n") + "\n"
 
 
-def text(repro_id: str, kind: str, stack: Stack, source: str | None = None) -> str:
-    """`source` is a script of the user's, to start from."""
+def text(repro_id: str, kind: str, stack: Stack, origin: Repro | None = None) -> str:
+    """`origin` is a script of the user's, to start from."""
     pins = {"python": stack.python, "torch": stack.pins["torch"], "date": stack.date}
     head = _HEAD.format(id=repro_id, kind=kind, signature=_KINDS[kind].signature, **pins)
-    return head + (_CODE.format(task=_KINDS[kind].task) if source is None else _TO_ADAPT + _code_of(source))
+    return head + (_CODE.format(task=_KINDS[kind].task) if origin is None else _TO_ADAPT + _code_of(origin))

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, ConfigDict, Field, PositiveFloat, PositiveI
 
 from ddp_repros.base.model import Backend, Device, Model
 from ddp_repros.catalogue.packages import NCCL, PACKAGES
+from ddp_repros.catalogue.script import Kind
 
 
 def _pattern(text: str) -> str:
@@ -215,7 +216,7 @@ class Upstream(Table):
 
 class Header(Table):
     id: Annotated[str, Field(pattern=r"^DDP\d{3}$")]
-    kind: Literal["error", "crash", "hang", "silent"]
+    kind: Kind
     category: Literal["library-bug", "pitfall"]
     library: Annotated[str, AfterValidator(_library)]
     sources: tuple[Address, ...] = ()

@@ -100,7 +100,7 @@ class Repro:
         return "torch.compile(" in self.source
 
     @cached_property
-    def _module(self) -> ast.Module:
+    def tree(self) -> ast.Module:
         try:
             return ast.parse(self.source)
         except SyntaxError as error:
@@ -119,8 +119,8 @@ class Repro:
     @cached_property
     def digest(self) -> str:
         lines = self.source.splitlines()
-        if self.header and ast.get_docstring(self._module):
-            lines = lines[self._module.body[0].end_lineno :]
+        if self.header and ast.get_docstring(self.tree):
+            lines = lines[self.tree.body[0].end_lineno :]
         return digest(lines, self.header)
 
 

@@ -8,12 +8,13 @@ import tokenize
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from ddp_repros.base import paths
 from ddp_repros.base.errors import UserError
 
-KINDS = ("error", "crash", "hang", "silent")
+Kind = Literal["error", "crash", "hang", "silent"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 TABLE = re.compile(r"(?im)^#\s*\[+tool\.ddp[-_]?repros?\b")
 _BLOCK = re.compile(r"(?m)^# /// script[ \t]*\n((?:(?:#.*|[ \t]*)\n)*?)# ///[ \t]*$")
 

@@ -1,6 +1,5 @@
 """`new`."""
 
-import ast
 import re
 from pathlib import Path
 
@@ -10,15 +9,11 @@ from ddp_repros.base.errors import UserError
 from ddp_repros.catalogue import matrix, repro, script
 
 
-def _source(path: Path) -> str:
+def _users_script(path: Path) -> repro.Repro:
     found = repro.load(path)
     if found.header:
         raise UserError(f"--from {path}: it is a repro already, {found.id}")
-    try:
-        ast.parse(found.source)
-    except SyntaxError as error:
-        raise UserError(f"{path}:{error.lineno}: {error.msg}") from None
-    return found.source
+    return found
 
 
 def main(slug: str, kind: str, origin: Path | None) -> None:
@@ -36,7 +31,7 @@ def main(slug: str, kind: str, origin: Path | None) -> None:
     number = 1 + max((int(found[1]) for name in names if (found := re.match(r"(?i)ddp(\d+)", name))), default=0)
     stack, repro_id = matrix.load().newest, f"DDP{number:03}"
     path = paths.root() / "repros" / f"{repro_id.lower()}_{slug.replace('-', '_')}.py"
-    text = templates.text(repro_id, kind, stack, _source(origin) if origin else None)
+    text = templates.text(repro_id, kind, stack, _users_script(origin) if origin else None)
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
     print(paths.from_here(path))

@@ -14,7 +14,7 @@ class Started:
     def __init__(self, servers: warm.Servers, launch: Launch, nodes: Sequence[Node], ranks: Ranks, port: int) -> None:
         self._servers, self._launch, self._nodes, self._ranks, self._port = servers, launch, nodes, ranks, port
         self._running: list[torchrun.Fresh | warm.Forked] = []
-        self._unstarted = 1 if launch.launcher == "warm" else len(nodes)
+        self._count = 1 if launch.launcher == "warm" else len(nodes)
         # The node whose agent failed first.
         self.failed_node = 0
         self._status: int | None = None
@@ -27,12 +27,10 @@ class Started:
         return torchrun.Fresh(self._launch, number, self._nodes[number], folder, self._port)
 
     def start_those_due(self) -> None:
-        while self._unstarted:
-            number = len(self._running)
+        for number in range(len(self._running), self._count):
             if self._nodes[number].is_late and not any(rank.pid for rank in self._ranks.read()):
                 return
             self._running.append(self._start(number, self._ranks.folder))
-            self._unstarted -= 1
 
     @property
     def descriptors(self) -> list[int]:
